@@ -1,0 +1,1 @@
+"""How to bring a subject up. The only package that imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""The result model and its renderings. Not a public API: the result file is."""

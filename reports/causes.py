@@ -1,0 +1,42 @@
+"""Groups a run's failures by clause, so that a summary can lead with what is really broken."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from distcheck.reports.model import BROKEN, FAILING, Result, Run
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A clause that a subject breaks."""
+
+    subject: str
+    clause: str
+    failures: list[Result]
+    blocked: int
+    """How many cases did not run because of it."""
+
+
+def causes(run: Run) -> list[Cause]:
+    """Returns the broken clauses, subject by subject, the most basic first.
+
+    A clause comes after its prerequisites in the contract's order, so a fault that several
+    clauses notice is named by the first of them. Stale expectations come last.
+    """
+    failures: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    blocked: Counter[tuple[str, str]] = Counter()
+    for result in run.results:
+        if result.status in FAILING:
+            failures[result.subject, result.clause].append(result)
+        elif result.status == "blocked":
+            blocked[result.subject, result.blocked_by] += 1
+    subjects = {name: i for i, name in enumerate(dict.fromkeys(r.subject for r in run.results))}
+    clauses = {name: i for i, name in enumerate(run.clauses)}
+
+    def rank(cause: Cause) -> tuple[int, bool, int]:
+        only_stale = not any(result.status in BROKEN for result in cause.failures)
+        return subjects[cause.subject], only_stale, clauses.get(cause.clause, len(clauses))
+
+    return sorted((Cause(*key, found, blocked[key]) for key, found in failures.items()), key=rank)

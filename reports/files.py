@@ -1,0 +1,67 @@
+"""Reads and writes result files."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from distcheck.reports.model import FORMAT, Run
+
+_ALWAYS_WRITTEN = ("check", "clause", "subject", "mode", "status", "seconds")
+
+
+class ResultFileError(Exception):
+    """A result file cannot be read. The message names the file and the cause."""
+
+
+def to_json(run: Run) -> str:
+    """Returns the result file of `run`, with one result on each line."""
+    head = json.dumps(run.model_dump(exclude={"results"}), indent=1).removesuffix("\n}")
+    rows = (
+        {key: getattr(result, key) for key in _ALWAYS_WRITTEN}
+        | result.model_dump(exclude_defaults=True)
+        for result in run.results
+    )
+    body = ",\n".join(f"  {json.dumps(row, allow_nan=False)}" for row in rows)
+    return f'{head},\n "results": [\n{body}\n ]\n}}\n'
+
+
+def read(path: Path) -> Run:
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ResultFileError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ResultFileError(f"{path} is truncated or is not JSON: {error}") from None
+    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+        raise ResultFileError(f"{path} is not a distcheck result file: it has no format number")
+    if data["format"] > FORMAT:
+        raise ResultFileError(
+            f"{path} has format {data['format']}, and this distcheck reads up to {FORMAT}: "
+            "upgrade distcheck"
+        )
+    try:
+        return Run.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise ResultFileError(
+            f"{path} is not a distcheck result file: {where}: {first['msg']}"
+        ) from None
+
+
+def write(path: Path, text: str) -> None:
+    """Replaces `path` in one step, so that an interruption leaves the old file or the new one."""
+    if path.exists() and not path.is_file():  # A device or a pipe, such as /dev/stdout.
+        path.write_text(text, encoding="utf-8")
+        return
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,110 @@
+"""The result model: what a run found, and all that a report needs to explain it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+Status = Literal[
+    "pass", "fail", "crash", "timeout", "known", "unexpected-pass", "unsupported", "blocked"
+]
+STATUSES: tuple[Status, ...] = get_args(Status)
+BROKEN: frozenset[Status] = frozenset({"fail", "crash", "timeout"})
+FAILING: frozenset[Status] = BROKEN | {"unexpected-pass"}
+
+
+class _Model(BaseModel):
+    # A later release may add keys without a new format number, so unknown ones are kept.
+    model_config = ConfigDict(extra="allow")
+
+
+class Difference(_Model):
+    """One stated value that the subject missed. Values are encoded as `values` describes."""
+
+    label: str = ""
+    expected: Any
+    got: Any
+    inputs: Any = None
+    """What each replica held when the value was taken."""
+    bound: float = 0.0
+    """The rounding error that was allowed on each element."""
+    symptom: str = ""
+    """The name of a familiar wrong answer that `got` equals."""
+    reference_agrees: bool = False
+    rank: int | None = None
+    """The process that saw it, if the subject has several."""
+
+
+class Raised(_Model):
+    """An exception that escaped a check."""
+
+    type: str
+    message: str = ""
+    frames: list[str] = []
+    """The traceback, outermost first, without the frames of distcheck's own machinery."""
+
+
+class Result(_Model):
+    """The verdict on one case."""
+
+    check: str
+    """The case id, such as `all_reduce.sum[dtype=int32]`."""
+    clause: str
+    subject: str
+    mode: str
+    status: Status
+    seconds: float = 0.0
+    reason: str = ""
+    """Why the case is known, unsupported, blocked or stale, or how its process ended."""
+    outcome: str = ""
+    """A short form of what went wrong, which an expectation can match."""
+    differences: list[Difference] = []
+    raised: Raised | None = None
+    stacks: str = ""
+    """Every thread's stack at a timeout or a crash."""
+    log: str = ""
+    """The end of the worker's output, kept only where it may explain a failure."""
+    blocked_by: str = ""
+    """The clause whose failure kept this case from running."""
+    note: str = ""
+    repro: str = ""
+    """A shell command that prints a standalone script for this case."""
+
+
+class ClauseInfo(_Model):
+    text: str
+    source: str = ""
+
+
+class SubjectInfo(_Model):
+    kind: str
+    replicas: int
+    workers: int = 1
+    devices: list[str] = []
+
+
+class Run(_Model):
+    """The contents of a result file. Clauses stand in the contract's order, basic ones first."""
+
+    format: int = FORMAT
+    environment: dict[str, str] = {}
+    complete: bool = True
+    """False if the run was stopped before every selected case had a verdict."""
+    subjects: dict[str, SubjectInfo] = {}
+    clauses: dict[str, ClauseInfo] = {}
+    results: list[Result]
+
+    @property
+    def conforms(self) -> bool:
+        return not any(result.status in FAILING for result in self.results)
+
+
+def tally(results: Iterable[Result]) -> dict[Status, int]:
+    """Counts results by status, in the order of `STATUSES`, leaving out zeros."""
+    counts = Counter(result.status for result in results)
+    return {status: counts[status] for status in STATUSES if counts[status]}

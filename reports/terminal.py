@@ -1,0 +1,110 @@
+"""The report for a terminal or a log."""
+
+from __future__ import annotations
+
+import textwrap
+
+from rich.console import Console
+from rich.text import Text
+
+from distcheck.reports.causes import causes
+from distcheck.reports.model import FAILING, ClauseInfo, Difference, Result, Run, Status, tally
+from distcheck.reports.values import printable, show, show_pair
+
+_STYLES: dict[Status, str] = {"pass": "green", "known": "yellow", "unsupported": "dim"}
+_MAX_VALUE = 600
+_MAX_DIFFERENCES = 3
+
+
+def heading(result: Result) -> str:
+    return printable(f"{result.status.upper()} {result.check}  {result.subject}  {result.mode}")
+
+
+def explain(result: Result, clause: ClauseInfo | None) -> str:
+    """Returns the heading of `result`, then its clause, its evidence and how to reproduce it."""
+    rows = [("Clause", clause.text), ("Source", clause.source)] if clause else []
+    for difference in result.differences[:_MAX_DIFFERENCES]:
+        rows += _difference(difference)
+    if len(result.differences) > _MAX_DIFFERENCES:
+        rows.append(("", f"and {len(result.differences) - _MAX_DIFFERENCES} more differences"))
+    if result.raised:
+        rows.append(("Raised", _cut(f"{result.raised.type}: {result.raised.message}")))
+        rows.append(("At", "\n".join(result.raised.frames)))
+    rows += [("Reason", result.reason), ("Note", result.note), ("Stacks", result.stacks)]
+    rows += [("Log", result.log), ("Repro", result.repro)]
+    lines = [
+        f"  {name:<9} {textwrap.indent(printable(text), ' ' * 12).strip()}"
+        for name, text in rows
+        if text.strip()
+    ]
+    return "\n".join([heading(result), *lines])
+
+
+def _difference(difference: Difference) -> list[tuple[str, str]]:
+    expected, got = map(_cut, show_pair(difference.expected, difference.got))
+    if difference.bound:
+        expected += f" ± {difference.bound:.3g}"
+    if difference.reference_agrees:
+        expected += " (the reference agrees)"
+    where = "" if difference.rank is None else f"on worker {difference.rank}"
+    return [
+        ("Value", " ".join(filter(None, [difference.label, where]))),
+        ("Replicas", "" if difference.inputs is None else _cut(show(difference.inputs))),
+        ("Expected", expected),
+        ("Got", f"{got} ({difference.symptom})" if difference.symptom else got),
+    ]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MAX_VALUE else f"{text[:_MAX_VALUE]} ..."
+
+
+def counts(results: list[Result]) -> Text:
+    """Returns a line such as `990 pass, 4 known of 994`."""
+    parts = (
+        Text(f"{count} {status}", "red" if status in FAILING else _STYLES.get(status, ""))
+        for status, count in tally(results).items()
+    )
+    return Text(", ").join(parts) + f" of {len(results)}"
+
+
+def print_report(run: Run, console: Console, *, verbose: bool = False) -> None:
+    """Prints one failure for each broken clause (all if `verbose`), then totals and the verdict."""
+    found = causes(run)
+    shown = [result for cause in found for result in cause.failures[: None if verbose else 1]]
+    shown += [result for result in run.results if verbose and result.status == "known"]
+    for result in shown:
+        text = Text(explain(result, run.clauses.get(result.clause)))
+        text.stylize(_STYLES.get(result.status, "bold red"), 0, len(result.status))
+        console.print(Text("\n") + text, soft_wrap=True)
+
+    if found:
+        console.print(Text("\nBroken clauses, the most basic first:", "bold"))
+    for cause in found:
+        blocked = f", which blocks {cause.blocked}" if cause.blocked else ""
+        broken = ", ".join(f"{n} {status}" for status, n in tally(cause.failures).items())
+        line = f"  {cause.clause}  {cause.subject}  {broken}{blocked}"
+        console.print(Text(printable(line)), soft_wrap=True)
+
+    console.print()
+    width = max(map(len, run.subjects), default=0)
+    for name, subject in run.subjects.items():
+        if results := [result for result in run.results if result.subject == name]:
+            replicas = f"{subject.replicas} replica{'s' if subject.replicas > 1 else ' '}"
+            line = f"{printable(name):<{width}}  {replicas}  "
+            console.print(Text(line) + counts(results), soft_wrap=True)
+    console.print(_verdict(run), soft_wrap=True)
+
+
+def _verdict(run: Run) -> Text:
+    stopped = "" if run.complete else " The run was stopped early."
+    if not run.conforms:
+        return Text(f"Does not conform.{stopped}", "bold red")
+    if stopped:
+        return Text(f"No verdict.{stopped}", "bold yellow")
+    totals = tally(run.results)
+    if "known" in totals:
+        return Text("Conforms, apart from known deviations (-v explains them).", "bold green")
+    if "pass" not in totals:
+        return Text("Nothing was checked: every selected case is unsupported.", "bold yellow")
+    return Text("Conforms.", "bold green")

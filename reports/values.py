@@ -1,0 +1,78 @@
+"""Shows recorded values as text.
+
+A recorded value is JSON: `null`, a boolean, a number, a string, a list, or one of
+
+    {"tensor": "float32", "shape": [2], "values": [1.0, "nan"]}    values in row-major order
+    {"replicas": [value, ...]}                                     one per global replica id
+    {"tuple": [value, ...]}
+    {"dict": {"key": value}}
+    {"raises": "ValueError"}                                       "nothing" if it returned
+
+Numbers that JSON lacks (NaN, infinities, complex numbers) are strings. A large tensor has a
+`digest` of all its elements, and its `values` are a few that start at flat index `offset`.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Escapes the characters that a terminal would obey, or that XML or UTF-8 cannot hold."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def show(value: Any, *, types: bool = False) -> str:
+    """Returns `value` on one line; with `types`, each tensor is followed by its dtype and shape."""
+    match value:
+        case {"tensor": dtype, "shape": shape}:
+            return _tensor(value) + (f" ({dtype}, shape {tuple(shape)})" if types else "")
+        case {"replicas": parts}:
+            return "  ".join(show(part, types=types) for part in parts)
+        case {"tuple": parts}:
+            return f"({', '.join(show(part, types=types) for part in parts)})"
+        case {"dict": parts}:
+            pairs = (f"{key}: {show(part, types=types)}" for key, part in parts.items())
+            return f"{{{', '.join(pairs)}}}"
+        case {"raises": name}:
+            return f"raises {name}"
+        case list():
+            return f"[{', '.join(show(part, types=types) for part in value)}]"
+    return str(value)
+
+
+def show_pair(expected: Any, got: Any) -> tuple[str, str]:
+    """Shows two values, with dtypes and shapes if the difference may lie there."""
+    types = _types(expected) != _types(got)
+    return show(expected, types=types), show(got, types=types)
+
+
+def _types(value: Any) -> set[str]:
+    match value:
+        case {"tensor": dtype, "shape": shape}:
+            return {f"{dtype}{shape}"}
+        case dict():
+            return _types(list(value.values()))
+        case list():
+            return set().union(*map(_types, value))
+    return set()
+
+
+def _tensor(value: dict[str, Any]) -> str:
+    items = [repr(item) if value["tensor"] == "string" else str(item) for item in value["values"]]
+    if "digest" in value:
+        size = math.prod(value["shape"])
+        return f"[{' '.join(items)} ...] from element {value['offset']:,} of {size:,}"
+    return _nested(items, value["shape"])
+
+
+def _nested(items: list[str], shape: list[int]) -> str:
+    if not shape:
+        return items[0]
+    step = math.prod(shape[1:])
+    rows = (_nested(items[i * step : (i + 1) * step], shape[1:]) for i in range(shape[0]))
+    return f"[{' '.join(rows)}]"
