@@ -1,0 +1,83 @@
+"""Arranges several runs side by side: a column for each subject of a run, a row for each case."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from distcheck.reports.model import ClauseInfo, Result, Run
+from distcheck.reports.values import printable
+
+
+@dataclass(frozen=True)
+class Column:
+    """One subject in one run."""
+
+    subject: str
+    variant: str
+    """What tells it from other columns of the subject, such as `TF 2.22.0`."""
+    run: Run
+    """The run, with this column's results only."""
+
+    @property
+    def name(self) -> str:
+        """Unique in a grid."""
+        return f"{self.subject} {self.variant}" if self.variant else self.subject
+
+
+@dataclass(frozen=True)
+class Clause:
+    id: str
+    info: ClauseInfo
+    cases: dict[tuple[str, str], list[Result | None]]
+    """For each case id and mode, the result in each column, or None where it did not run."""
+
+
+def columns(runs: Sequence[Run]) -> list[Column]:
+    """Returns the columns, those of one subject together. Each result is in exactly one."""
+    by_subject: dict[str, list[Column]] = defaultdict(list)
+    names: set[str] = set()
+    for run in runs:
+        version = run.environment.get("tensorflow") if len(runs) > 1 else None
+        variant = printable(f"TF {version}") if version else ""
+        for results in _by_subject(run):
+            own = run.model_copy(update={"results": results})
+            column = Column(printable(results[0].subject), variant, own)
+            repeat = 1
+            while column.name in names:
+                repeat += 1
+                column = Column(column.subject, f"{variant} #{repeat}".lstrip(), own)
+            names.add(column.name)
+            by_subject[column.subject].append(column)
+    return [column for group in by_subject.values() for column in group]
+
+
+def _by_subject(run: Run) -> Iterator[list[Result]]:
+    """Splits by subject. A case that a subject ran twice starts a further group."""
+    groups: dict[tuple[str, int], list[Result]] = defaultdict(list)
+    seen: Counter[tuple[str, tuple[str, str]]] = Counter()
+    for result in run.results:
+        case = result.subject, case_key(result)
+        groups[result.subject, seen[case]].append(result)
+        seen[case] += 1
+    return iter(groups.values())
+
+
+def case_key(result: Result) -> tuple[str, str]:
+    return printable(result.check), printable(result.mode)
+
+
+def clauses(grid: Sequence[Column]) -> list[Clause]:
+    """Returns the clauses that have a case, in the contract's order."""
+    known = {name: info for column in grid for name, info in column.run.clauses.items()}
+    found = {name: Clause(printable(name), info, {}) for name, info in known.items()}
+    for position, column in enumerate(grid):
+        for result in column.run.results:
+            if result.clause not in found:
+                found[result.clause] = Clause(printable(result.clause), ClauseInfo(text=""), {})
+            cases, key = found[result.clause].cases, case_key(result)
+            if key not in cases:
+                cases[key] = [None] * len(grid)
+            cases[key][position] = result
+    return [clause for clause in found.values() if clause.cases]

@@ -1,0 +1,199 @@
+"""The report for a browser: one file that needs no network.
+
+The summary is plain HTML. The grid is drawn by `report.js` from two blocks of data: the statuses,
+and the evidence, which is compressed and unpacked when the first case is opened. Values are
+spelled here and not in the browser, whose numbers cannot hold an int64.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import zlib
+from collections.abc import Hashable, Sequence
+from importlib.resources import files
+from itertools import zip_longest
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+
+from distcheck.reports import grid
+from distcheck.reports.causes import Cause, causes
+from distcheck.reports.evidence import compare, gist
+from distcheck.reports.grid import Clause, Column
+from distcheck.reports.model import FAILING, STATUSES, Result, Run, Status, tally
+from distcheck.reports.values import printable
+
+_MAX_EXPLAINED = 6
+"""How many broken clauses are shown with their evidence. Each further one gets a line."""
+
+_MEANINGS: dict[Status, str] = {
+    "pass": "The stated values hold, and the record equals the twin's.",
+    "fail": "A wrong value, or a wrong or missing exception.",
+    "crash": "The process died.",
+    "timeout": "The deadline passed.",
+    "known": "Fails, crashes or hangs in the way that an expectation describes.",
+    "unexpected-pass": "An expectation is stale.",
+    "unsupported": "The subject declares that it lacks a needed capability.",
+    "blocked": "Not run, because something more basic failed.",
+}
+
+_T = TypeVar("_T", bound=Hashable)
+
+
+class _Verdict(NamedTuple):
+    tone: Status
+    """The status whose colour and sign it borrows."""
+    text: str
+
+
+class _Broken(NamedTuple):
+    column: Column
+    cause: Cause
+
+
+class _Pool(Generic[_T]):
+    """Numbers distinct items, so that each is written once."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[_T, int] = {}
+
+    def number(self, item: _T) -> int:
+        return self.numbers.setdefault(item, len(self.numbers))
+
+
+def render(runs: Sequence[Run]) -> str:
+    """Returns the page for `runs`, with a column for each subject of each."""
+    environment = _environment()
+    columns = grid.columns(runs)
+    clauses = grid.clauses(columns)
+    broken = _broken(columns)
+    results = [result for run in runs for result in run.results]
+    complete = all(run.complete for run in runs)
+    script = _source("report.js")
+    page = environment.get_template("report.html").render(
+        runs=runs,
+        complete=complete,
+        verdict=_verdict(results, complete),
+        results=results,
+        columns=columns,
+        clause_count=len(clauses),
+        explained=broken[:_MAX_EXPLAINED],
+        listed=broken[_MAX_EXPLAINED:],
+        statuses=_statuses(columns, clauses),
+        evidence=_evidence(environment, columns, clauses, broken),
+        style=_source("report.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return printable(page)
+
+
+def _source(name: str) -> str:
+    return (files("distcheck.reports") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FunctionLoader(_source),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters["grouped"] = "{:,}".format
+    environment.globals.update(
+        MEANINGS=_MEANINGS,
+        case_link=_case_link,
+        compare=compare,
+        gist=gist,
+        link=_link,
+        tally=tally,
+        verdict_on=_verdict,
+    )
+    return environment
+
+
+def _link(**view: str) -> str:
+    return "#" + urlencode({key: printable(value) for key, value in view.items()})
+
+
+def _case_link(column: Column, result: Result) -> str:
+    return _link(case=result.check, mode=result.mode, on=column.name)
+
+
+def _verdict(results: Sequence[Result], complete: bool) -> _Verdict:
+    totals = tally(results)
+    if FAILING & totals.keys():
+        return _Verdict("fail", "Does not conform")
+    if not complete:
+        return _Verdict("blocked", "No verdict")
+    if "known" in totals:
+        return _Verdict("pass", "Conforms, apart from known deviations")
+    if "pass" not in totals:
+        return _Verdict("unsupported", "Nothing was checked")
+    return _Verdict("pass", "Conforms")
+
+
+def _broken(columns: Sequence[Column]) -> list[_Broken]:
+    """Returns each column's most basic broken clause, then each one's second, and so on."""
+    by_column = ([_Broken(column, cause) for cause in causes(column.run)] for column in columns)
+    return [broken for layer in zip_longest(*by_column) for broken in layer if broken]
+
+
+def _statuses(columns: Sequence[Column], clauses: Sequence[Clause]) -> dict[str, Any]:
+    """Returns all that the grid shows and searches. A cell is an index into `cells`, or null."""
+    cells: _Pool[tuple[Status, str]] = _Pool()
+    rows = [
+        {
+            "id": clause.id,
+            "text": printable(clause.info.text),
+            "source": printable(clause.info.source),
+            "cases": [
+                [*key, [cells.number((r.status, gist(r))) if r else None for r in results]]
+                for key, results in clause.cases.items()
+            ],
+        }
+        for clause in clauses
+    ]
+    return {
+        "statuses": STATUSES,
+        "meanings": _MEANINGS,
+        "columns": [{"name": c.name, "subject": c.subject, "variant": c.variant} for c in columns],
+        "clauses": rows,
+        "cells": list(cells.numbers),
+    }
+
+
+def _evidence(
+    environment: Environment,
+    columns: Sequence[Column],
+    clauses: Sequence[Clause],
+    broken: Sequence[_Broken],
+) -> str:
+    """Returns deflated JSON in base64: `[fragment, seconds, repro]` for each cell of each case."""
+    template: Any = environment.get_template("evidence.html").module
+    blockers = {(c.name, cause.clause): _case_link(c, cause.failures[0]) for c, cause in broken}
+    fragments: _Pool[str] = _Pool()
+    rendered: dict[str, int] = {}
+
+    def entry(column: Column, r: Result) -> tuple[int, str, str]:
+        blocker = r.blocked_by and blockers.get(
+            (column.name, r.blocked_by), _link(q=r.blocked_by, subject=column.name)
+        )
+        key = repr((r.differences, r.raised, r.reason, r.outcome, r.note, r.stacks, r.log))
+        key += repr((r.blocked_by, blocker))
+        if key not in rendered:
+            rendered[key] = fragments.number(printable(template.details(r, blocker)))
+        return rendered[key], f"{r.seconds:.3f}", printable(r.repro)
+
+    cases = [
+        [entry(column, r) if r else None for column, r in zip(columns, results, strict=True)]
+        for clause in clauses
+        for results in clause.cases.values()
+    ]
+    text = json.dumps({"cases": cases, "fragments": list(fragments.numbers)}, separators=(",", ":"))
+    return base64.b64encode(zlib.compress(text.encode())).decode()

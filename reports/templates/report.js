@@ -1,0 +1,369 @@
+// The URL's hash is the only state: a control changes the hash, and `draw` shows what it says.
+//
+//   q, status*, subject*, diff    the filters
+//   open*, shut*                  rows that were unfolded or folded, against the default
+//   case, mode, on                the open case, and the column whose result it shows
+//   theme
+
+const FILTERS = ["q", "status", "subject", "diff"];
+const FOLDS = ["open", "shut"];
+const CASE = ["case", "mode", "on"];
+// A total takes the look of the first of these that it contains.
+const SEVERITY = [
+  "crash", "timeout", "fail", "unexpected-pass", "blocked", "known", "pass", "unsupported",
+];
+// Rows start unfolded while there are few enough to read and to lay out at once.
+const MAX_UNFOLDED = { plain: 40, filtered: 150 };
+
+const byId = (id) => document.getElementById(id);
+const grouped = new Intl.NumberFormat("en").format;
+const count = (n, noun) => `${grouped(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** Makes an element. Children that are strings become text, never markup. */
+function element(tag, attributes = {}, ...children) {
+  const made = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  for (const child of children.flat()) if (child) made.append(child);
+  return made;
+}
+
+// The data
+
+const data = JSON.parse(byId("statuses").textContent);
+const columns = data.columns.map((column, index) => ({ ...column, index }));
+const cells = data.cells.map(([status, gist]) => ({ status, gist, words: gist.toLowerCase() }));
+const cases = [];
+const areas = new Map();
+
+for (const clause of data.clauses) {
+  const id = clause.id.split(".")[0];
+  if (!areas.has(id)) areas.set(id, { id, clauses: [], cases: [] });
+  const area = areas.get(id);
+  area.clauses.push(clause);
+  clause.cases = clause.cases.map(([id, mode, numbers]) => {
+    const row = {
+      id,
+      mode,
+      clause,
+      index: cases.length,
+      cells: numbers.map((number) => cells[number]),
+      words: [id, mode, clause.id, clause.text, clause.source].join("\n").toLowerCase(),
+    };
+    cases.push(row);
+    area.cases.push(row);
+    return row;
+  });
+}
+
+const caseCount = cases.reduce((sum, row) => sum + row.cells.filter(Boolean).length, 0);
+let unpacked;
+
+function evidence() {
+  if (!unpacked) {
+    const bytes = Uint8Array.from(atob(byId("evidence").textContent), (c) => c.charCodeAt(0));
+    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+    unpacked = new Response(stream).json();
+  }
+  return unpacked;
+}
+
+// The view
+
+const current = () => new URLSearchParams(location.hash.slice(1));
+
+/** Returns the current view less the keys in `drop`, with the pairs in `add`. */
+function changed(drop, add = []) {
+  const view = current();
+  for (const key of drop) view.delete(key);
+  for (const [key, value] of add) view.append(key, value);
+  return view;
+}
+
+function go(view, { replace = false } = {}) {
+  if (replace) location.replace(`#${view}`);
+  else location.hash = view.toString();
+  draw();
+}
+
+function caseLink(row, column) {
+  return `#${changed(CASE, [["case", row.id], ["mode", row.mode], ["on", column.name]])}`;
+}
+
+function select(view) {
+  const chosen = columns.filter((column) => view.getAll("subject").includes(column.name));
+  const shown = chosen.length ? chosen : columns;
+  const statuses = view.getAll("status").filter((status) => data.statuses.includes(status));
+  const words = (view.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  const diff = view.has("diff");
+
+  function countMatches(row) {
+    const ran = shown.map((column) => row.cells[column.index]).filter(Boolean);
+    if (diff && ran.every((cell) => cell.status === ran[0].status)) return 0;
+    const missing = words.filter((word) => !row.words.includes(word));
+    return ran.filter(
+      (cell) =>
+        (!statuses.length || statuses.includes(cell.status)) &&
+        missing.every((word) => cell.words.includes(word)),
+    ).length;
+  }
+
+  const filtered = diff || statuses.length > 0 || words.length > 0;
+  const matches = cases.map(countMatches);
+  const rows = new Set(cases.filter((row) => matches[row.index]));
+  return { shown, filtered, rows, matched: matches.reduce((sum, n) => sum + n, 0) };
+}
+
+// The grid
+
+/** Ids and names have no spaces, so this offers a line break after their punctuation. */
+const breakable = (name) => name.split(/(?<=[._:/[,])/).flatMap((part) => [part, element("wbr")]);
+
+const notRun = () => element("td", { class: "absent" }, "not run");
+
+function totalCell(rows, column) {
+  const counts = new Map();
+  let total = 0;
+  for (const row of rows) {
+    const status = row.cells[column.index]?.status;
+    if (!status) continue;
+    counts.set(status, (counts.get(status) ?? 0) + 1);
+    total += 1;
+  }
+  if (!total) return notRun();
+  const present = SEVERITY.filter((status) => counts.has(status));
+  const title = present.map((status) => `${grouped(counts.get(status))} ${status}`).join(", ");
+  const score = `${counts.get("pass") ?? 0}/${total}`;
+  const label = `${title} of ${grouped(total)}`;
+  return element(
+    "td",
+    { class: present[0], title, "aria-label": label },
+    element("span", { class: "sign" }, score),
+  );
+}
+
+function groupRow(kind, group, matching, shown, open) {
+  const all = group.cases.length;
+  const size = matching === all ? count(all, "case") : `${matching} of ${count(all, "case")}`;
+  const fold = element(
+    "button",
+    { type: "button", "aria-expanded": open, "data-fold": `${kind}:${group.id}` },
+    element("code", {}, breakable(group.id)),
+    " ",
+    element("small", {}, size),
+  );
+  const text = group.text && element("p", { title: group.text }, group.text);
+  const totals = shown.map((column) => totalCell(group.cases, column));
+  return element("tr", { class: kind }, element("th", { scope: "row" }, fold, text), totals);
+}
+
+function caseRow(row, shown) {
+  const name = [element("code", {}, breakable(row.id)), " ", element("small", {}, row.mode)];
+  const results = shown.map((column) => {
+    const cell = row.cells[column.index];
+    if (!cell) return notRun();
+    const link = { class: "sign", href: caseLink(row, column), title: cell.gist };
+    return element("td", { class: cell.status }, element("a", link, cell.status));
+  });
+  return element("tr", { class: "case" }, element("th", { scope: "row" }, name), results);
+}
+
+function columnHeading(column) {
+  const variant = column.variant && element("small", {}, ` ${column.variant}`);
+  return element("th", { scope: "col" }, breakable(column.subject), variant);
+}
+
+function drawGrid(view) {
+  const { shown, filtered, rows, matched } = select(view);
+  const few = rows.size <= MAX_UNFOLDED[filtered ? "filtered" : "plain"];
+  const [opened, shut] = FOLDS.map((key) => new Set(view.getAll(key)));
+  const body = element("tbody");
+
+  /** Adds the row of an area or a clause, and returns its cases if it is unfolded. */
+  function addGroup(kind, group, openByDefault) {
+    const matching = group.cases.filter((row) => rows.has(row));
+    if (!matching.length) return [];
+    const key = `${kind}:${group.id}`;
+    const open = opened.has(key) || (openByDefault && !shut.has(key));
+    body.append(groupRow(kind, group, matching.length, shown, open));
+    return open ? matching : [];
+  }
+
+  for (const area of areas.values()) {
+    if (!addGroup("area", area, few || filtered).length) continue;
+    for (const clause of area.clauses) {
+      for (const row of addGroup("clause", clause, few)) body.append(caseRow(row, shown));
+    }
+  }
+
+  const corner = element("th", { scope: "col" }, "Area, clause, case");
+  const head = element("thead", {}, element("tr", {}, corner, shown.map(columnHeading)));
+  const focused = document.activeElement.dataset.fold;
+  byId("grid").replaceChildren(head, body);
+  byId("scroller").hidden = !rows.size;
+  for (const fold of body.querySelectorAll("button")) {
+    if (fold.dataset.fold === focused) fold.focus({ preventScroll: true });
+  }
+  byId("shown").textContent = rows.size
+    ? `${grouped(matched)} of ${count(caseCount, "case")}, in ${count(rows.size, "row")}.`
+    : "No case matches these filters.";
+}
+
+// The open case
+
+function reproBlock(command) {
+  const text = element("pre", { class: "text" }, command);
+  const copy = element("button", { type: "button", "aria-live": "polite" }, "Copy");
+  copy.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(command);
+      copy.textContent = "Copied";
+    } catch {
+      // A page served over plain HTTP has no `navigator.clipboard`.
+      getSelection().selectAllChildren(text);
+      copy.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+  });
+  return [element("h3", {}, "Repro"), element("div", { class: "repro" }, text, copy)];
+}
+
+function otherSubjects(row, open) {
+  const ran = columns.filter((column) => row.cells[column.index]);
+  if (ran.length < 2) return [];
+  const links = ran.map((column) => {
+    const { status } = row.cells[column.index];
+    const link = { class: "chip", href: caseLink(row, column), "aria-current": column === open };
+    const badge = element("span", { class: `status ${status}` }, status);
+    return element("a", link, column.name, " ", badge);
+  });
+  return [element("h3", {}, "On each subject"), element("div", { class: "line" }, links)];
+}
+
+async function caseBody(row, column) {
+  const { cases: entries, fragments } = await evidence();
+  const [fragment, seconds, repro] = entries[row.index][column.index];
+  const { status } = row.cells[column.index];
+  const details = element("div");
+  details.innerHTML = fragments[fragment]; // Escaped by evidence.html.
+  return [
+    element(
+      "p",
+      {},
+      element("span", { class: `status ${status}` }, status),
+      ` on ${column.name}, in ${row.mode} mode, ${seconds} s`,
+    ),
+    element("p", { class: "muted" }, data.meanings[status]),
+    element("h3", {}, "Clause"),
+    element("p", {}, element("code", {}, row.clause.id), " ", row.clause.text),
+    element("p", { class: "muted" }, row.clause.source && `Source: ${row.clause.source}`),
+    details,
+    ...(repro ? reproBlock(repro) : []),
+    ...otherSubjects(row, column),
+  ];
+}
+
+/** Finds the case that a view names. Without a mode or a column, takes the worst result. */
+function findCase(view) {
+  const fits = (key, value) => !view.has(key) || view.get(key) === value;
+  const severity = ([row, column]) => SEVERITY.indexOf(row.cells[column.index].status);
+  return cases
+    .filter((row) => row.id === view.get("case") && fits("mode", row.mode))
+    .flatMap((row) => columns.map((column) => [row, column]))
+    .filter(([row, column]) => row.cells[column.index] && fits("on", column.name))
+    .sort((a, b) => severity(a) - severity(b))[0];
+}
+
+async function drawCase(view) {
+  const dialog = byId("case");
+  if (!view.has("case")) return dialog.close();
+  const found = findCase(view);
+  const body = found ? await caseBody(...found) : [element("p", {}, "No such case in this report.")];
+  if (view.toString() !== current().toString()) return; // The view moved on meanwhile.
+  byId("case-title").textContent = view.get("case");
+  byId("case-body").replaceChildren(...body);
+  if (!dialog.open) dialog.showModal();
+  byId("close").focus();
+  dialog.scrollTop = 0;
+}
+
+// Drawing and events
+
+const drawn = {};
+
+/** Redraws only the parts whose keys changed, so that the rest keeps its focus and position. */
+function draw() {
+  const view = current();
+  document.documentElement.dataset.theme = view.get("theme") ?? "";
+  byId("theme").value = ["light", "dark"].includes(view.get("theme")) ? view.get("theme") : "";
+  if (byId("search").value !== (view.get("q") ?? "")) byId("search").value = view.get("q") ?? "";
+  for (const box of byId("filters").querySelectorAll("[type=checkbox]")) {
+    box.checked = view.getAll(box.name).includes(box.value);
+  }
+  byId("clear").disabled = !FILTERS.some((key) => view.has(key));
+  for (const [part, keys] of [[drawGrid, [...FILTERS, ...FOLDS]], [drawCase, CASE]]) {
+    const state = JSON.stringify(keys.map((key) => view.getAll(key)));
+    if (drawn[part.name] !== state) part(view);
+    drawn[part.name] = state;
+  }
+}
+
+function showGrid() {
+  if (current().has("subject")) byId("subjects").open = true;
+  byId("cases-title").focus({ preventScroll: true });
+  byId("cases").scrollIntoView();
+}
+
+byId("filters").addEventListener("input", ({ target }) => {
+  const boxes = byId("filters").querySelectorAll(":checked");
+  const filters = [...boxes].map((box) => [box.name, box.value]);
+  if (byId("search").value) filters.unshift(["q", byId("search").value]);
+  // One search is one step of the history, however many letters it has.
+  const replace = target === byId("search") && current().has("q");
+  go(changed([...FILTERS, ...FOLDS], filters), { replace });
+});
+
+byId("grid").addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-fold]");
+  if (!button) return;
+  const key = button.dataset.fold;
+  const folds = [...current()].filter(([name]) => FOLDS.includes(name));
+  const others = folds.filter(([, value]) => value !== key);
+  others.push([button.getAttribute("aria-expanded") === "true" ? "shut" : "open", key]);
+  go(changed(FOLDS, others), { replace: true });
+});
+
+// A link to a case keeps the filters. Any other link sets them, and leads to the grid.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const target = new URLSearchParams(link.hash.slice(1));
+  if (target.has("case")) return go(changed(CASE, [...target].filter(([k]) => CASE.includes(k))));
+  go(changed([...FILTERS, ...FOLDS, ...CASE], target));
+  showGrid();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target === byId("search") || byId("case").open) return;
+  event.preventDefault();
+  byId("search").focus();
+});
+
+const closeCase = () => go(changed(CASE));
+byId("close").addEventListener("click", closeCase);
+byId("case").addEventListener("cancel", closeCase);
+byId("case").addEventListener("mousedown", (event) => {
+  if (event.clientX < byId("case").getBoundingClientRect().left) closeCase();
+});
+byId("clear").addEventListener("click", () => {
+  go(changed([...FILTERS, ...FOLDS]));
+  byId("search").focus();
+});
+byId("theme").addEventListener("change", ({ target }) => {
+  go(changed(["theme"], target.value ? [["theme", target.value]] : []), { replace: true });
+});
+byId("to-grid")?.addEventListener("click", showGrid);
+addEventListener("hashchange", draw);
+
+document.documentElement.classList.add("running");
+if ([...FILTERS, ...FOLDS].some((key) => current().has(key))) requestAnimationFrame(showGrid);
+draw();
