@@ -1,0 +1,1 @@
+"""The strategies: who runs what, where values live, and how they are combined."""

@@ -1,0 +1,1 @@
+"""Arrays, a gradient tape and datasets: just enough of TensorFlow to run the checks."""

@@ -1,0 +1,1 @@
+"""Variables, and what reading or writing one means in each context."""

@@ -1,0 +1,102 @@
+"""The part of TensorFlow's namespace that checks use, under the same names.
+
+from distcheck.reference import tf
+
+strategy = tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
+"""
+
+from types import SimpleNamespace as _Namespace
+
+from distcheck.reference import values as _values
+from distcheck.reference.strategies import base as _base
+from distcheck.reference.strategies import combining as _combining
+from distcheck.reference.strategies import current as _current
+from distcheck.reference.strategies import local as _local
+from distcheck.reference.tensor import core as _core
+from distcheck.reference.tensor import data as _data
+from distcheck.reference.tensor import errors, nest
+from distcheck.reference.tensor import ops as _ops
+from distcheck.reference.tensor.core import IndexedSlices, Tensor, as_dtype, convert_to_tensor
+from distcheck.reference.tensor.ops import (
+    cast,
+    constant,
+    function,
+    gather,
+    get_static_value,
+    identity,
+    matmul,
+    maximum,
+    one_hot,
+    ones,
+    reduce_sum,
+    reshape,
+    shape,
+    square,
+    zeros,
+)
+from distcheck.reference.tensor.tape import GradientTape, gradients
+from distcheck.reference.training import losses as _losses
+from distcheck.reference.training import optimizers as _optimizers
+from distcheck.reference.training import summary as _summary
+from distcheck.reference.variables import collections as _collections
+from distcheck.reference.variables.base import (
+    Variable,
+    VariableAggregation,
+    VariableSynchronization,
+    variable_creator_scope,
+)
+
+__all__ = [
+    "GradientTape", "IndexedSlices", "Tensor", "Variable", "VariableAggregation",
+    "VariableSynchronization", "as_dtype", "cast", "compat", "constant", "convert_to_tensor",
+    "data", "distribute", "errors", "function", "gather", "get_static_value", "gradients",
+    "identity", "make_ndarray", "matmul", "maximum", "nest", "nn", "one_hot", "ones", "random",
+    "reduce_sum", "reshape", "shape", "square", "summary", "variable_creator_scope", "zeros",
+]  # fmt: skip
+
+make_ndarray = _core.to_array
+data = _Namespace(Dataset=_data.Dataset)
+random = _Namespace(uniform=_ops.uniform)
+summary = _Namespace(create_file_writer=_summary.SummaryWriter, write=_summary.write)
+nn = _Namespace(
+    compute_average_loss=_losses.compute_average_loss,
+    scale_regularization_loss=_losses.scale_regularization_loss,
+)
+
+distribute = _Namespace(
+    DistributedValues=_values.DistributedValues,
+    # Options tune speed and never change a result, so the reference only holds them.
+    InputOptions=_Namespace,
+    RunOptions=_Namespace,
+    MirroredStrategy=_local.MirroredStrategy,
+    OneDeviceStrategy=_local.OneDeviceStrategy,
+    ReduceOp=_combining.ReduceOp,
+    ReductionToOneDevice=_combining.ReductionToOneDevice,
+    Strategy=_base.Strategy,
+    experimental_set_strategy=_current.experimental_set_strategy,
+    get_replica_context=_current.get_replica_context,
+    get_strategy=_current.get_strategy,
+    has_strategy=_current.has_strategy,
+    in_cross_replica_context=_current.in_cross_replica_context,
+    experimental=_Namespace(
+        CentralStorageStrategy=_local.CentralStorageStrategy,
+        CommunicationOptions=_Namespace,
+    ),
+)
+
+compat = _Namespace(
+    v1=_Namespace(
+        GraphKeys=_collections.GraphKeys,
+        Variable=_collections.collected_variable,
+        get_collection=_collections.get_collection,
+        reset_default_graph=_collections.reset_default_graph,
+        data=_Namespace(make_initializable_iterator=iter, make_one_shot_iterator=iter),
+        train=_Namespace(
+            GradientDescentOptimizer=_optimizers.GradientDescentOptimizer,
+            MomentumOptimizer=_optimizers.MomentumOptimizer,
+            create_global_step=_collections.create_global_step,
+            get_global_step=_collections.get_global_step,
+            summary_iterator=_summary.summary_iterator,
+        ),
+    )
+)

@@ -1,0 +1,1 @@
+"""What training code calls on a replica: loss scaling, optimizers and summaries."""
