@@ -1,0 +1,127 @@
+"""Brings a subject up inside a worker."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import platform
+import traceback
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from typing import Any
+
+from distcheck.adapters import builtin, capabilities
+from distcheck.adapters.loading import import_origin, load
+from distcheck.adapters.subjects import CannotRun, Subject, suggest
+
+# By the class of `strategy.extended`, which a subclass or a wrapper keeps. Most specific first.
+_KINDS = {
+    "_DefaultDistributionExtended": "default",
+    "OneDeviceExtended": "one_device",
+    "ParameterServerStrategyExtended": "central_storage",
+    "MirroredExtended": "mirrored",
+}
+
+
+@dataclass(frozen=True)
+class Live:
+    tf: Any
+    strategy: Any
+    description: dict[str, Any]
+    """What the controller needs to know of it, as plain data."""
+
+
+def import_tf(real: bool) -> Any:
+    """Returns TensorFlow or the reference. Neither has run an op, so the process can still fork."""
+    if not real:
+        from distcheck.reference import tf
+
+        return tf
+    try:
+        import tensorflow
+    except Exception as error:
+        raise CannotRun(f"TensorFlow cannot be imported: {_describe(error)}") from None
+    tensorflow.get_logger().setLevel(logging.ERROR)
+    return tensorflow
+
+
+def bring_up(subject: Subject) -> Live:
+    tf = import_tf(subject.real)
+    if subject.factory:
+        strategy = _call_factory(subject)
+        classes = [cls.__name__ for cls in type(strategy.extended).__mro__]
+        known = next((kind for name, kind in _KINDS.items() if name in classes), None)
+        kind = known or ("mirrored" if strategy.num_replicas_in_sync > 1 else "one_device")
+        base, v1 = f"tf.{known}" if known else "", "StrategyExtendedV1" in classes
+    else:
+        entry = builtin.BUILTINS[subject.name]
+        strategy = entry.build(tf, _devices(tf, subject))
+        kind, base, v1 = entry.kind, "", True
+    replicas = int(strategy.num_replicas_in_sync)
+    lacks = capabilities.lacks(kind, replicas, real=subject.real, v1=v1)
+    description = {
+        "kind": kind,
+        "replicas": replicas,
+        "base": base,
+        "devices": [] if kind == "default" else [*map(str, strategy.extended.worker_devices)],
+        "lacks": [asdict(lack) for lack in lacks],
+        "environment": _environment(tf if subject.real else None),
+    }
+    return Live(tf, strategy, description)
+
+
+def device_count(subject: Subject) -> int:
+    """One device more than it uses shows whether a one-device strategy places anything at all."""
+    return 2 if subject.name == "tf.one_device" and not subject.gpu else subject.replicas
+
+
+def _devices(tf: Any, subject: Subject) -> list[str]:
+    if not subject.real:
+        return [f"/cpu:{i}" for i in range(subject.replicas)]
+    try:
+        return (builtin.gpus if subject.gpu else builtin.logical_cpus)(tf, device_count(subject))
+    except LookupError as error:
+        raise CannotRun(str(error)) from None
+
+
+def _call_factory(subject: Subject) -> Any:
+    origin, _, name = subject.factory.rpartition(":")
+    try:
+        module = import_origin(origin)
+    except (Exception, SystemExit) as error:
+        raise CannotRun(f"cannot import {origin}: {_describe(error)}") from None
+    try:
+        factory = load(subject.factory)
+    except AttributeError:
+        raise CannotRun(f"{origin} has no {name}.{suggest(name, dir(module))}") from None
+    if not callable(factory):
+        raise CannotRun(f"{subject.name} must be a function that returns a strategy")
+    try:
+        strategy = factory()
+    except (Exception, SystemExit) as error:
+        raise CannotRun(f"the factory {subject.name} raised {_describe(error)}") from None
+    needed = ("run", "scope", "extended", "num_replicas_in_sync")
+    if inspect.isclass(strategy) or not all(hasattr(strategy, name) for name in needed):
+        what = "a class" if inspect.isclass(strategy) else type(strategy).__name__
+        raise CannotRun(f"the factory {subject.name} returned {what}, not a strategy")
+    return strategy
+
+
+def _describe(error: BaseException) -> str:
+    """Names an exception and the last line of the user's own code that led to it."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(part in frame.filename for part in ("-packages/", "<frozen", "/importlib/"))
+        and not frame.filename.startswith(__file__.rpartition("/")[0])
+    ]
+    where = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def _environment(tf: Any) -> dict[str, str]:
+    found = {"python": platform.python_version(), "numpy": metadata.version("numpy")}
+    if tf is not None:
+        found["tensorflow"] = tf.__version__
+        found |= {"keras": d.version for d in metadata.distributions(name="keras")}
+    return found

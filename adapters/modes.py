@@ -1,0 +1,94 @@
+"""The ways in which TensorFlow can execute the same program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+class Eager:
+    """Op by op. The reference executes every mode this way."""
+
+    def __init__(self, tf: Any) -> None:
+        self.tf = tf
+        self.session: Any = None
+
+    @contextmanager
+    def case(self) -> Iterator[None]:
+        """Surrounds one case."""
+        self.tf.compat.v1.reset_default_graph()  # It holds the global step, even eagerly.
+        yield
+
+    def outer(self, fn: Function) -> Function:
+        """Wraps code that calls `strategy.run`."""
+        return fn
+
+    def inner(self, fn: Function) -> Function:
+        """Wraps a function that is passed to `strategy.run`."""
+        return fn
+
+    def fetch(self, value: Any) -> Any:
+        """Performs `value`, and returns it with NumPy values in place of tensors."""
+        return self.tf.nest.map_structure(lambda x: x.numpy() if hasattr(x, "numpy") else x, value)
+
+
+class OuterFunction(Eager):
+    def outer(self, fn: Function) -> Function:
+        traced: Function = self.tf.function(fn, autograph=False)
+        return traced
+
+
+class InnerFunction(Eager):
+    def inner(self, fn: Function) -> Function:
+        traced: Function = self.tf.function(fn, autograph=False)
+        return traced
+
+
+class Xla(Eager):
+    def outer(self, fn: Function) -> Function:
+        compiled: Function = self.tf.function(fn, autograph=False, jit_compile=True)
+        return compiled
+
+
+class Graph(Eager):
+    """A graph of the case's own, run by a TensorFlow 1 session."""
+
+    @contextmanager
+    def case(self) -> Iterator[None]:
+        tf = self.tf
+        cpus = len(tf.config.list_logical_devices("CPU"))
+        config = tf.compat.v1.ConfigProto(device_count={"CPU": cpus}, allow_soft_placement=True)
+        self._initialised = 0
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as self.session:
+            yield
+
+    def outer(self, fn: Function) -> Function:
+        plain: Function = self.tf.autograph.experimental.do_not_convert(fn)
+        return plain
+
+    def fetch(self, value: Any) -> Any:
+        tf = self.tf
+        variables = tf.compat.v1.global_variables()
+        if fresh := variables[self._initialised :]:
+            self.session.run([variable.initializer for variable in fresh])
+            self._initialised = len(variables)
+        leaves = tf.nest.flatten(value)
+        pending = {
+            i: leaf
+            for i, leaf in enumerate(leaves)
+            if tf.is_tensor(leaf) or isinstance(leaf, tf.Operation)
+        }
+        fetched = self.session.run(pending)
+        return tf.nest.pack_sequence_as(value, [fetched.get(i, x) for i, x in enumerate(leaves)])
+
+
+EXECUTORS: dict[str, type[Eager]] = {
+    "eager": Eager,
+    "function": OuterFunction,
+    "inner-function": InnerFunction,
+    "xla": Xla,
+    "graph": Graph,
+}

@@ -1,0 +1,80 @@
+"""Subjects as the controller knows them: a name, and how a worker is to build the strategy."""
+
+from __future__ import annotations
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from distcheck.adapters.builtin import BUILTINS
+from distcheck.adapters.loading import is_file
+
+DEFAULT_REPLICAS = 2
+
+
+class CannotRun(Exception):
+    """The run cannot go on, through no fault of the strategy. The message is for the user."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    factory: str = ""
+    """The address of the user's factory. A built-in has none."""
+    replicas: int = DEFAULT_REPLICAS
+    """For a built-in. A factory's strategy says itself how many it has."""
+    gpu: bool = False
+    workers: int = 1
+
+    @property
+    def real(self) -> bool:
+        return bool(self.factory) or self.name.startswith("tf.")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Returns a sentence that names the nearest of `known`, or nothing."""
+    spellings = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
+
+
+def resolve(name: str, replicas: int | None = None, *, gpu: bool = False) -> Subject:
+    """Checks all that can be checked of a subject without importing anything of the user's."""
+    if name in BUILTINS:
+        builtin = BUILTINS[name]
+        if builtin.gpu_only and not gpu:
+            raise CannotRun(f"{name} runs only on GPUs: add --gpu")
+        subject = Subject(name, replicas=builtin.replicas or replicas or DEFAULT_REPLICAS, gpu=gpu)
+    else:
+        subject = Subject(name, factory=_factory(name))
+    if subject.real and importlib.util.find_spec("tensorflow") is None:
+        raise CannotRun(
+            f"{name} needs TensorFlow, which is not installed. Run `pip install tensorflow`, "
+            "or choose a reference subject such as ref.mirrored."
+        )
+    return subject
+
+
+def _factory(name: str) -> str:
+    origin, colon, function = name.rpartition(":")
+    if not colon and is_file(name):
+        raise CannotRun(f"say which function of {name} makes the strategy: {name}:NAME")
+    if not colon:
+        raise CannotRun(
+            f"unknown subject {name}.{suggest(name, BUILTINS)} `distcheck list subjects` shows "
+            "the built-in ones; yours is FILE.py:NAME or MODULE:NAME."
+        )
+    if not origin or not all(part.isidentifier() for part in function.split(".")):
+        raise CannotRun(f"{name} is not of the form FILE.py:NAME or MODULE:NAME")
+    if not is_file(origin):
+        return name
+    path = Path(origin).expanduser()
+    if not path.is_file():
+        raise CannotRun(f"{origin}: no such file")
+    return f"{path.resolve()}:{function}"
+
+
+def twin_of(kind: str, replicas: int, workers: int) -> Subject:
+    return Subject(f"ref.{kind}", replicas=replicas, workers=workers)
