@@ -32,6 +32,7 @@ from distcheck.reference.tensor.ops import (
     reshape,
     shape,
     square,
+    stack,
     zeros,
 )
 from distcheck.reference.tensor.tape import GradientTape, gradients
@@ -51,7 +52,8 @@ __all__ = [
     "VariableSynchronization", "as_dtype", "cast", "compat", "constant", "convert_to_tensor",
     "data", "distribute", "errors", "function", "gather", "get_static_value", "gradients",
     "identity", "make_ndarray", "matmul", "maximum", "nest", "nn", "one_hot", "ones", "random",
-    "reduce_sum", "reshape", "shape", "square", "summary", "variable_creator_scope", "zeros",
+    "reduce_sum", "reshape", "shape", "square", "stack",
+    "summary", "variable_creator_scope", "zeros",
 ]  # fmt: skip
 
 make_ndarray = _core.to_array

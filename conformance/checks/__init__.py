@@ -1,0 +1,26 @@
+"""The contract, one module for each area. An area stands after those that it is built on."""
+
+AREAS = (
+    "run",
+    "scope",
+    "merge_call",
+    "exceptions",
+    "reduce_to",
+    "reduce",
+    "gather",
+    "all_reduce",
+    "all_gather",
+    "variable",
+    "update",
+    "on_write",
+    "on_read",
+    "scatter",
+    "tape",
+    "dataset",
+    "dataset_fn",
+    "v1",
+    "training",
+    "checkpoint",
+    "placement",
+    "state",
+)

@@ -43,7 +43,9 @@ class ReductionToOneDevice:
     """`tf.distribute.CrossDeviceOps`. The reference has no devices, so destinations don't count."""
 
     def reduce(self, reduce_op: ReduceOp | str, per_replica_value: Any, destinations: Any) -> Any:
-        return Mirrored(all_reduce(reduce_op, getattr(per_replica_value, "values", None) or [per_replica_value]))
+        return Mirrored(
+            all_reduce(reduce_op, getattr(per_replica_value, "values", None) or [per_replica_value])
+        )
 
     def batch_reduce(self, reduce_op: ReduceOp | str, value_destination_pairs: Any) -> list[Any]:
         return [self.reduce(reduce_op, *pair) for pair in value_destination_pairs]

@@ -81,7 +81,9 @@ class StrategyExtended:
 
         return take_turns([functools.partial(body, i) for i in range(len(self.worker_devices))])
 
-    def _collective(self, purpose: str, kernel: Callable[[list[Any]], list[Any]], value: Any) -> Any:
+    def _collective(
+        self, purpose: str, kernel: Callable[[list[Any]], list[Any]], value: Any
+    ) -> Any:
         """Runs `kernel` on all replicas' parts of each leaf, and mirrors the local results."""
         self.require_cross_replica(purpose)
 

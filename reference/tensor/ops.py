@@ -86,6 +86,11 @@ def gather(params: Any, indices: Any) -> Tensor:
     return convert_to_tensor(params)[to_array(indices)]
 
 
+def stack(values: Sequence[Any]) -> Tensor:
+    parts = [convert_to_tensor(value) for value in values]
+    return record([np.stack([part.array for part in parts])], parts, lambda g: list(g.array))[0]
+
+
 def matmul(left: Any, right: Any) -> Tensor:
     a, b = convert_to_tensor(left), convert_to_tensor(right)
     product = a.array @ b.array

@@ -1,0 +1,118 @@
+"""Clauses, checks, and the cases that they expand to."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from distcheck.adapters.capabilities import EAGER, FUNCTION, GRAPH, INNER_FUNCTION, MODES, XLA
+from distcheck.adapters.loading import address_of
+
+USUAL = (EAGER, FUNCTION)
+TRACED = (FUNCTION,)
+WITH_INNER = (EAGER, FUNCTION, INNER_FUNCTION)
+WITH_GRAPH = (EAGER, FUNCTION, GRAPH)
+WITH_XLA = (EAGER, FUNCTION, XLA)
+NOT_XLA = (EAGER, FUNCTION, INNER_FUNCTION, GRAPH)
+EVERY_MODE = MODES
+ONLY_EAGER = (EAGER,)
+
+Parameters = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A clause, and the function that tests it."""
+
+    clause: str
+    text: str
+    source: str
+    address: str
+    after: tuple[str, ...] = ()
+    needs: frozenset[str] = frozenset()
+    modes: tuple[str, ...] = USUAL
+    parameters: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """Every pair of parameter values eagerly, and every single value in `function`.
+
+        The other modes cost as much and differ only in how they build the same graph, so they
+        take the first and the last combination.
+        """
+        pairs, singles = _covering(self.parameters, 2), _covering(self.parameters, 1)
+        ends = singles[:: max(len(singles) - 1, 1)]
+        chosen = {EAGER: pairs, FUNCTION: singles}
+        return [
+            Case(self, values, mode) for mode in self.modes for values in chosen.get(mode, ends)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    check: Check
+    parameters: Parameters
+    mode: str
+
+    @cached_property
+    def id(self) -> str:
+        inside = ",".join(f"{name}={value}" for name, value in self.parameters.items())
+        return f"{self.check.clause}[{inside}]" if inside else self.check.clause
+
+
+def check(
+    clause: str,
+    source: str,
+    *,
+    after: Collection[str] = (),
+    needs: Collection[str] = (),
+    modes: Sequence[str] = USUAL,
+    **parameters: Sequence[Any],
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Declares a clause. The first paragraph of the check's docstring is its sentence.
+
+    `source` names what promises it, without the `tf.distribute.` in front. `after` lists the clauses that the check relies on: if one
+    is broken, this one is blocked. Any other keyword is a parameter with its values, the most
+    ordinary first.
+    """
+
+    def declare(function: Callable[..., None]) -> Callable[..., None]:
+        text = " ".join(inspect.cleandoc(function.__doc__ or "").split("\n\n")[0].split())
+        vars(function)["check"] = Check(
+            clause,
+            text,
+            ", ".join(map(_in_full, source.split(", "))),
+            address_of(function),
+            tuple(after),
+            frozenset(needs),
+            tuple(modes),
+            parameters,
+        )
+        return function
+
+    return declare
+
+
+def _in_full(source: str) -> str:
+    return source if source.startswith("tf.") or " " in source else f"tf.distribute.{source}"
+
+
+def _covering(parameters: Mapping[str, Sequence[Any]], strength: int) -> list[Parameters]:
+    """Returns few combinations in which any `strength` parameters meet with all their values.
+
+    The choice is greedy and deterministic. Case ids come from it, so it must never change.
+    """
+    rows = list(itertools.product(*parameters.values()))
+    strength = min(strength, len(parameters))
+    fresh = {row: set(itertools.combinations(enumerate(row), strength)) for row in rows}
+    chosen = []
+    while fresh[best := max(rows, key=lambda row: len(fresh[row]))]:
+        chosen.append(dict(zip(parameters, best, strict=True)))
+        covered = set(fresh[best])
+        for uncovered in fresh.values():
+            uncovered -= covered
+    return chosen

@@ -1,0 +1,194 @@
+"""`ReplicaContext.all_gather`, and concatenation built from `all_reduce`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from distcheck.adapters.capabilities import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    LOCAL_REPLICAS,
+    SEVERAL_REPLICAS,
+)
+from distcheck.conformance.cases import (
+    EVERY_MODE,
+    ONLY_EAGER,
+    check,
+)
+from distcheck.conformance.checks.combining import (
+    my_slices,
+)
+from distcheck.conformance.checks.joining import expect_fresh_joins, expect_joined, to_move
+from distcheck.conformance.checks.samples import (
+    DELICATE,
+    RARE,
+    SEVERAL_MIB,
+    dims,
+    distinct,
+    marks,
+    truth,
+    uneven,
+)
+from distcheck.conformance.checks.structures import STRUCTURES, build
+from distcheck.conformance.trial import Trial, Value
+
+SOURCE = "ReplicaContext.all_gather"
+NEEDS = {ALL_GATHER}
+
+
+def all_gather(t: Trial, value: Value, axis: int) -> Value:
+    return t.launch(lambda x: t.context.all_gather(t.tf.identity(x), axis), value)
+
+
+@check("all_gather.order", SOURCE, after=["merge_call.result"], needs=NEEDS, modes=EVERY_MODE)
+def order(t: Trial) -> None:
+    """`all_gather` gives every replica the values of all replicas, joined along axis 0 in the order of their ids."""
+    expect_joined(t, all_gather, distinct(t.replicas, (2, 3)), 0)
+
+
+ORDER = ["all_gather.order"]
+
+
+@check(
+    "all_gather.axis",
+    SOURCE,
+    after=ORDER,
+    needs=NEEDS,
+    shape=("2x3x4", "1x1x1", "3x3x3", "2x1x2x3"),
+    axis=(1, 2, 0),
+)
+def along_axis(t: Trial, shape: str, axis: int) -> None:
+    """`all_gather` joins along the given axis, and leaves the others as they are."""
+    expect_joined(t, all_gather, distinct(t.replicas, dims(shape)), axis)
+
+
+@check(
+    "all_gather.uneven",
+    SOURCE,
+    after=["all_gather.axis"],
+    needs=NEEDS,
+    rows=("falling", "rising", "last_empty", "first_empty"),
+    axis=(0, 1),
+)
+def uneven_rows(t: Trial, rows: str, axis: int) -> None:
+    """In `all_gather` the lengths along the axis may differ or be zero: nothing is padded or cut."""
+    expect_joined(
+        t, all_gather, [x.swapaxes(0, axis) for x in uneven(t.replicas, rows, (2,))], axis
+    )
+
+
+@check("all_gather.all_empty", SOURCE, after=["all_gather.uneven"], needs=NEEDS, modes=ONLY_EAGER)
+def all_empty(t: Trial) -> None:
+    """If no replica has a row, `all_gather` gives an empty tensor."""
+    expect_joined(t, all_gather, distinct(t.replicas, (0, 2)), 0)
+
+
+@check(
+    "all_gather.exact",
+    SOURCE,
+    after=ORDER,
+    needs=NEEDS,
+    sample=(*DELICATE, "non_finite", "zeros", "float16"),
+)
+def exact(t: Trial, sample: str) -> None:
+    """`all_gather` only moves values: large integers, NaN, zeros and repeats arrive as they were."""
+    expect_joined(t, all_gather, to_move(t.replicas, sample), 0)
+
+
+@check("all_gather.large", SOURCE, after=ORDER, needs=NEEDS, modes=ONLY_EAGER)
+def large(t: Trial) -> None:
+    """`all_gather` moves every element of a tensor of several MiB."""
+    expect_joined(t, all_gather, distinct(t.replicas, (SEVERAL_MIB // min(t.replicas, 2),)), 0)
+
+
+@check(
+    "all_gather.rare_dtypes",
+    SOURCE,
+    after=ORDER,
+    needs=NEEDS,
+    modes=ONLY_EAGER,
+    dtype=(*RARE, "bfloat16", "bool"),
+)
+def rare_dtypes(t: Trial, dtype: str) -> None:
+    """`all_gather` moves the other dtypes exactly, or refuses them with an error."""
+    t.unless_refused(lambda: expect_joined(t, all_gather, marks(t.replicas, dtype), 0))
+
+
+@check(
+    "all_gather.repeat",
+    SOURCE,
+    after=[*ORDER, "run.repeat"],
+    needs=NEEDS,
+)
+def repeat(t: Trial) -> None:
+    """Each call of `all_gather` joins that call's values, with that call's lengths."""
+    expect_fresh_joins(t, all_gather)
+
+
+@check(
+    "all_gather.other_axes",
+    SOURCE,
+    after=ORDER,
+    needs={ALL_GATHER, SEVERAL_REPLICAS, LOCAL_REPLICAS},
+    modes=ONLY_EAGER,
+)
+def other_axes(t: Trial) -> None:
+    """Lengths that differ off the axis of `all_gather` are an error."""
+    values = [np.ones((2, 3 if r else 2), "float32") for r in range(t.replicas)]
+    t.expect_raises(Exception, lambda: t.collect(lambda: all_gather(t, t.spread(values), 0)))
+
+
+@check(
+    "all_gather.nested",
+    SOURCE,
+    after=[*ORDER, "run.result_structure"],
+    needs=NEEDS,
+    structure=STRUCTURES,
+    axis=(0, 1),
+)
+def nested(t: Trial, structure: str, axis: int) -> None:
+    """A nested structure is gathered leaf by leaf, and keeps its form."""
+    parts = [distinct(t.replicas, (1 + i % 2, 2), salt=i) for i in range(3)]
+    got = t.run(lambda: t.context.all_gather(build(structure, lambda i: t.mine(parts[i])), axis))
+    t.expect_on_each_replica(got, build(structure, lambda i: np.concatenate(parts[i], axis)))
+
+
+@check("all_gather.shared_tensor", SOURCE, after=ORDER, needs=NEEDS, modes=ONLY_EAGER)
+def shared_tensor(t: Trial) -> None:
+    """One tensor that all replicas pass appears once for each of them."""
+    (value,) = distinct(1)
+    shared = t.tf.constant(value)
+    got = t.run(lambda: t.context.all_gather(shared, 0))
+    t.expect_on_each_replica(got, np.tile(value, t.replicas), symptoms={"one copy": value})
+
+
+@check("all_gather.sparse", SOURCE, after=ORDER, needs=NEEDS, modes=ONLY_EAGER)
+def sparse(t: Trial) -> None:
+    """`all_gather` of `IndexedSlices` is a NotImplementedError."""
+    step = t.step(lambda: t.context.all_gather(my_slices(t, "overlapping"), 0))
+    t.expect_raises(NotImplementedError, step)
+
+
+@check(
+    "all_gather.gradient",
+    "TensorFlow's tests of ReplicaContext.all_gather",
+    after=["all_gather.uneven", "all_reduce.sum"],
+    needs={ALL_GATHER, ALL_REDUCE},
+    rows=("even", "falling"),
+    axis=(0, 1),
+)
+def gradient(t: Trial, rows: str, axis: int) -> None:
+    """Each replica gets the gradient of its own rows, summed over the losses of all replicas."""
+    tf = t.tf
+    values = [x.swapaxes(0, axis) for x in uneven(t.replicas, rows, (3,))]
+    weights = distinct(t.replicas, np.concatenate(values, axis).shape)
+
+    def step() -> Value:
+        x = t.mine(values)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.reduce_sum(t.context.all_gather(x, axis) * t.mine(weights))
+        return tape.gradient(loss, x)
+
+    ends = np.cumsum([x.shape[axis] for x in values])[:-1]
+    t.expect(t.run(step), np.split(truth("sum", weights)[0], ends, axis))

@@ -1,0 +1,132 @@
+"""`Strategy.gather`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from distcheck.adapters.capabilities import (
+    LOCAL_REPLICAS,
+    SEVERAL_REPLICAS,
+)
+from distcheck.conformance.cases import (
+    ONLY_EAGER,
+    WITH_GRAPH,
+    check,
+)
+from distcheck.conformance.checks.combining import (
+    my_slices,
+    sparse_rows,
+)
+from distcheck.conformance.checks.joining import expect_fresh_joins, expect_joined, to_move
+from distcheck.conformance.checks.samples import (
+    DELICATE,
+    RARE,
+    SEVERAL_MIB,
+    dims,
+    distinct,
+    marks,
+    uneven,
+)
+from distcheck.conformance.trial import Trial, Value
+
+SOURCE = "Strategy.gather"
+
+
+def gather(t: Trial, value: Value, axis: int) -> Value:
+    return t.strategy.gather(value, axis)
+
+
+@check("gather.order", SOURCE, after=["run.args"], modes=WITH_GRAPH)
+def order(t: Trial) -> None:
+    """`gather` gives the values of all replicas, joined along axis 0 in the order of their ids."""
+    expect_joined(t, gather, distinct(t.replicas, (2, 3)), 0)
+
+
+ORDER = ["gather.order"]
+
+
+@check(
+    "gather.axis", SOURCE, after=ORDER, shape=("2x3x4", "1x1x1", "3x3x3", "2x1x2x3"), axis=(1, 2, 0)
+)
+def along_axis(t: Trial, shape: str, axis: int) -> None:
+    """`gather` joins along the given axis, and leaves the others as they are."""
+    expect_joined(t, gather, distinct(t.replicas, dims(shape)), axis)
+
+
+@check(
+    "gather.uneven",
+    SOURCE,
+    after=["gather.axis"],
+    rows=("falling", "rising", "last_empty", "first_empty"),
+    axis=(0, 1),
+)
+def uneven_rows(t: Trial, rows: str, axis: int) -> None:
+    """In `gather` the lengths along the axis may differ or be zero: nothing is padded or cut."""
+    expect_joined(t, gather, [x.swapaxes(0, axis) for x in uneven(t.replicas, rows, (2,))], axis)
+
+
+@check("gather.all_empty", SOURCE, after=["gather.uneven"], modes=ONLY_EAGER)
+def all_empty(t: Trial) -> None:
+    """If no replica has a row, `gather` gives an empty tensor."""
+    expect_joined(t, gather, distinct(t.replicas, (0, 2)), 0)
+
+
+@check("gather.exact", SOURCE, after=ORDER, sample=(*DELICATE, "non_finite", "zeros", "float16"))
+def exact(t: Trial, sample: str) -> None:
+    """`gather` only moves values: large integers, NaN, zeros and repeats arrive as they were."""
+    expect_joined(t, gather, to_move(t.replicas, sample), 0)
+
+
+@check("gather.large", SOURCE, after=ORDER, modes=ONLY_EAGER)
+def large(t: Trial) -> None:
+    """`gather` moves every element of a tensor of several MiB."""
+    expect_joined(t, gather, distinct(t.replicas, (SEVERAL_MIB // min(t.replicas, 2),)), 0)
+
+
+@check(
+    "gather.rare_dtypes", SOURCE, after=ORDER, modes=ONLY_EAGER, dtype=(*RARE, "bfloat16", "bool")
+)
+def rare_dtypes(t: Trial, dtype: str) -> None:
+    """`gather` moves the other dtypes exactly, or refuses them with an error."""
+    t.unless_refused(lambda: expect_joined(t, gather, marks(t.replicas, dtype), 0))
+
+
+@check(
+    "gather.repeat",
+    SOURCE,
+    after=[*ORDER, "run.repeat"],
+)
+def repeat(t: Trial) -> None:
+    """Each call of `gather` joins that call's values, with that call's lengths."""
+    expect_fresh_joins(t, gather)
+
+
+@check(
+    "gather.other_axes",
+    SOURCE,
+    after=ORDER,
+    needs={SEVERAL_REPLICAS, LOCAL_REPLICAS},
+    modes=ONLY_EAGER,
+)
+def other_axes(t: Trial) -> None:
+    """Lengths that differ off the axis of `gather` are an error."""
+    values = [np.ones((2, 3 if r else 2), "float32") for r in range(t.replicas)]
+    t.expect_raises(Exception, lambda: t.collect(lambda: gather(t, t.spread(values), 0)))
+
+
+@check("gather.tensor", SOURCE, after=ORDER, modes=ONLY_EAGER)
+def tensor(t: Trial) -> None:
+    """`gather` returns an ordinary tensor, inside the scope as well as outside."""
+    with t.strategy.scope():
+        whole = gather(t, t.spread(marks(t.replicas)), 0)
+    t.expect(
+        [t.fetch(whole), isinstance(whole, t.tf.Tensor)], [np.concatenate(marks(t.replicas)), True]
+    )
+
+
+@check("gather.sparse", SOURCE, after=ORDER, modes=ONLY_EAGER)
+def sparse(t: Trial) -> None:
+    """`gather` refuses `IndexedSlices`, or joins the dense tensors that they stand for."""
+    slices = t.strategy.run(lambda: my_slices(t, "overlapping"))
+    whole = np.concatenate(sparse_rows(t.replicas, "overlapping")[2])
+    t.unless_refused(lambda: t.expect(t.fetch(gather(t, slices, 0)), whole))

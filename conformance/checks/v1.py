@@ -1,0 +1,188 @@
+"""TensorFlow 1's input, global step and collections."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from distcheck.adapters.capabilities import (
+    EAGER,
+    GRAPH,
+    SCOPE,
+    V1,
+)
+from distcheck.conformance.cases import (
+    WITH_GRAPH,
+    check,
+)
+from distcheck.conformance.checks.feeding import (
+    numbered,
+)
+from distcheck.conformance.checks.samples import (
+    distinct,
+)
+from distcheck.conformance.records import Replicas
+from distcheck.conformance.trial import Trial, Value
+
+SOURCE = "TensorFlow's strategy test library"
+BOTH = (EAGER, GRAPH)
+
+
+def counting(t: Trial, steps: int) -> list[Replicas]:
+    """What the replicas get when each worker counts from zero."""
+    local = t.local_replicas
+    return [Replicas(list(range(i * local, (i + 1) * local)) * t.workers) for i in range(steps)]
+
+
+@check(
+    "v1.input_fn",
+    f"Strategy.make_input_fn_iterator, {SOURCE}",
+    after=["dataset_fn.order"],
+    needs={V1, SCOPE},
+    modes=BOTH,
+)
+def input_fn(t: Trial) -> None:
+    """An input function's iterator feeds the replicas in turn, ends, and can be initialised again."""
+    seen: list[list[int]] = []
+
+    def make(context: Any) -> Value:
+        seen.append(
+            [context.input_pipeline_id, context.num_input_pipelines, context.num_replicas_in_sync]
+        )
+        return t.tf.data.Dataset.range(3 * t.local_replicas)
+
+    iterator = t.strategy.make_input_fn_iterator(make)
+    t.expect(seen, [[t.worker, t.workers, t.replicas]], "the input context")
+    for label in ("the first pass", "initialised again"):
+        t.fetch(iterator.initializer)
+        t.expect(t.drain(iterator), counting(t, 3), label)
+
+
+@check(
+    "v1.input_callable",
+    f"Strategy.make_input_fn_iterator, {SOURCE}",
+    after=["v1.input_fn"],
+    needs={V1, SCOPE},
+    modes=BOTH,
+)
+def input_callable(t: Trial) -> None:
+    """An input function may return a callable, which is called for each replica at each step."""
+    data = t.tf.compat.v1.data
+
+    def make(_: Any) -> Value:
+        return data.make_one_shot_iterator(t.tf.data.Dataset.range(3 * t.local_replicas)).get_next
+
+    iterator = t.strategy.make_input_fn_iterator(make)
+    t.fetch(iterator.initializer)
+    t.expect(
+        [sorted(step) for step in t.drain(iterator)], [sorted(step) for step in counting(t, 3)]
+    )
+
+
+@check(
+    "v1.numpy_dataset",
+    f"Strategy.make_dataset_iterator, Strategy.experimental_run, {SOURCE}",
+    after=["dataset.order"],
+    needs={V1, SCOPE},
+    modes=BOTH,
+)
+def numpy_dataset(t: Trial) -> None:
+    """A dataset made from NumPy arrays reaches `experimental_run` whole, once in each epoch."""
+    y = numbered(3 * t.replicas)
+    x = np.outer(y, [1, 2])
+    with t.strategy.scope():
+        dataset = t.strategy.extended.experimental_make_numpy_dataset((x, y), session=t.session)
+        iterator = t.strategy.make_dataset_iterator(dataset.repeat(2).batch(len(y)))
+    t.fetch(iterator.initializer)
+
+    def step() -> Value:
+        parts = t.unpack(t.strategy.experimental_run(lambda batch: batch, iterator))
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+    t.expect([step(), step()], [[x, y], [x, y]])
+    t.expect_raises(t.tf.errors.OutOfRangeError, step)
+
+
+@check(
+    "v1.read_var",
+    "tf.compat.v1.distribute.StrategyExtended.read_var",
+    after=["on_read.accumulate"],
+    needs={V1},
+    modes=WITH_GRAPH,
+)
+def read_var(t: Trial) -> None:
+    """`read_var` gives the value of a variable, and the aggregate of a sync-on-read one."""
+    values = distinct(t.replicas)
+    plain, total = t.variable(values[0]), t.variable(values[0] * 0, on_read=True, aggregation="sum")
+    t.run(lambda: total.assign_add(t.mine(values)))
+    with t.strategy.scope():
+        got = t.evaluate(lambda: [t.strategy.extended.read_var(v) for v in (plain, total)])
+    t.expect(got, [values[0], sum(values)])
+
+
+def global_step(t: Trial) -> Value:
+    with t.strategy.scope():
+        return t.tf.compat.v1.train.create_global_step()
+
+
+@check(
+    "v1.global_step",
+    f"Strategy.group, {SOURCE}",
+    after=["on_write.cross_replica", "merge_call.args"],
+    needs={V1},
+    modes=WITH_GRAPH,
+)
+def counts_steps(t: Trial) -> None:
+    """The global step advances by one when every replica adds one."""
+    step = global_step(t)
+
+    def advance() -> Value:
+        with t.strategy.scope():
+            return t.strategy.group(
+                t.strategy.extended.call_for_each_replica(lambda: step.assign_add(1))
+            )
+
+    for count in (1, 2):
+        if t.mode == "graph":
+            t.evaluate(advance)
+        else:
+            t.evaluate(lambda: advance() and None)
+        t.expect_on_each_replica(t.run(step.read_value), np.int64(count))
+
+
+@check(
+    "v1.global_step_identity",
+    "tf.compat.v1.train.get_global_step",
+    after=["variable.initial_value"],
+    modes=BOTH,
+)
+def step_identity(t: Trial) -> None:
+    """The global step that was created, not a variable inside it, stands in its collection."""
+    v1 = t.tf.compat.v1
+    step = global_step(t)
+    t.expect(v1.train.get_global_step() is step, True, "is get_global_step()")
+    t.expect(
+        [v is step for v in v1.get_collection(v1.GraphKeys.GLOBAL_STEP)], [True], "the collection"
+    )
+
+
+@check(
+    "v1.collections",
+    "tf.compat.v1.GraphKeys, TensorFlow's tests of distributed variables",
+    after=["v1.global_step_identity"],
+    modes=(GRAPH,),
+)
+def collections(t: Trial) -> None:
+    """A graph lists each variable once, as its user holds it, and as trainable only if it is."""
+    v1 = t.tf.compat.v1
+    with t.strategy.scope():
+        made = {"weights": v1.Variable(1.0), "frozen": v1.Variable(1.0, trainable=False)}
+    made["step"] = global_step(t)
+
+    def listed(key: str) -> list[str]:
+        names = {id(v): name for name, v in made.items()}
+        return [names.get(id(v), "another variable") for v in v1.get_collection(key)]
+
+    t.expect(listed(v1.GraphKeys.GLOBAL_VARIABLES), ["weights", "frozen", "step"], "global")
+    t.expect(listed(v1.GraphKeys.TRAINABLE_VARIABLES), ["weights"], "trainable")

@@ -1,0 +1,350 @@
+"""Creating a variable under a strategy, and reading it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from distcheck.adapters.capabilities import (
+    COPIES,
+    EAGER,
+    FUNCTION,
+    GRAPH,
+    INNER_FUNCTION,
+    SCOPE,
+    SEVERAL_REPLICAS,
+    VARIABLES,
+)
+from distcheck.conformance.cases import (
+    EVERY_MODE,
+    ONLY_EAGER,
+    WITH_GRAPH,
+    WITH_INNER,
+    check,
+)
+from distcheck.conformance.checks.samples import (
+    COMMON,
+    DELICATE,
+    Array,
+    delicate,
+    dims,
+    distinct,
+    marks,
+)
+from distcheck.conformance.records import Replicas
+from distcheck.conformance.trial import Trial, Value
+
+GUIDE = "Strategy.scope, tf.Variable"
+INITIAL = ["variable.initial_value"]
+
+
+@check(
+    "variable.initial_value",
+    GUIDE,
+    after=["run.result"],
+    modes=WITH_GRAPH,
+    dtype=(*COMMON, "bool", "uint8", "complex64"),
+    given=("value", "callable"),
+)
+def initial_value(t: Trial, dtype: str, given: str) -> None:
+    """Every copy of a new variable holds the initial value, in its dtype."""
+    value = (delicate(1, dtype) if dtype in DELICATE else marks(2, dtype))[0]
+    v = t.variable(value if given == "value" else lambda: t.tf.constant(value))
+    t.expect_on_each_replica(t.copies(v), value)
+
+
+@check(
+    "variable.starts_equal",
+    GUIDE,
+    after=INITIAL,
+    modes=WITH_GRAPH,
+    given=("callable", "tensor"),
+    sync=("on_write", "on_read"),
+)
+def starts_equal(t: Trial, given: str, sync: str) -> None:
+    """All replicas start with the same value, even from a random initialiser."""
+
+    def draw() -> Value:
+        return t.tf.random.uniform([8])
+
+    v = t.variable(draw if given == "callable" else draw(), sync == "on_read", aggregation="mean")
+    copies = t.copies(v)
+    t.expect_on_each_replica(
+        Replicas(np.array_equal(x, copies[0]) for x in copies), True, "equals replica 0's"
+    )
+
+
+@check(
+    "variable.copies",
+    "MirroredStrategy, Strategy.experimental_local_results",
+    after=INITIAL,
+    needs={COPIES},
+    modes=ONLY_EAGER,
+    sync=("on_write", "on_read"),
+)
+def copies(t: Trial, sync: str) -> None:
+    """A variable has one copy for each replica, and a replica reads its own."""
+    values = distinct(t.replicas)
+    v = t.variable(values[0] * 0, sync == "on_read", aggregation="sum")
+    own = t.strategy.experimental_local_results(v)
+    t.expect(len(own), t.local_replicas, "copies")
+    for copy, value in zip(own, values[t.worker * t.local_replicas :], strict=False):
+        copy.assign(value)
+    t.expect(t.run(lambda: v + 0), values)
+
+
+@check(
+    "variable.read",
+    "tf.Variable",
+    after=INITIAL,
+    needs={VARIABLES},
+    modes=EVERY_MODE,
+    how=("convert", "read_value", "value", "operator", "index", "gather"),
+    context=("replica", "cross_replica", "outside"),
+)
+def read(t: Trial, how: str, context: str) -> None:
+    """A variable reads the same by any means, on a replica, across replicas and outside the scope."""
+    (value,) = distinct(1, (3, 2))
+    v = t.variable(value)
+    ways: dict[str, tuple[Callable[[], Value], Array]] = {
+        "convert": (lambda: t.tf.convert_to_tensor(v), value),
+        "read_value": (v.read_value, value),
+        "value": (v.value, value),
+        "operator": (lambda: 1 - v * 2, 1 - value * 2),
+        "index": (lambda: v[1], value[1]),
+        "gather": (lambda: t.tf.gather(v, [2, 0]), value[[2, 0]]),
+    }
+    way, stated = ways[how]
+    if context == "replica":
+        t.expect_on_each_replica(t.run(way), stated)
+    else:
+        t.expect(t.evaluate(across(t, way, context)), stated)
+
+
+def across(
+    t: Trial, fn: Callable[[], Value], context: str = "cross_replica"
+) -> Callable[[], Value]:
+    """`fn`, called inside the scope unless `context` is `outside`."""
+
+    def call() -> Value:
+        with nullcontext() if context == "outside" else t.strategy.scope():
+            return fn()
+
+    return call
+
+
+@check(
+    "variable.attributes",
+    "tf.Variable",
+    after=INITIAL,
+    modes=(EAGER, GRAPH),
+    shape=("2x3", "scalar", "0"),
+    dtype=("float32", "float64", "float16", "int64"),
+    sync=("on_write", "on_read"),
+)
+def attributes(t: Trial, shape: str, dtype: str, sync: str) -> None:
+    """A variable is a `tf.Variable` with the name, dtype and shape that it was given."""
+    start = np.zeros(dims(shape), "int64").tolist()
+    v = t.variable(start, sync == "on_read", name="weights", dtype=dtype, aggregation="sum")
+    t.expect(
+        [isinstance(v, t.tf.Variable), v.name, v.dtype.name, v.shape.as_list()],
+        [True, "weights:0", dtype, list(dims(shape))],
+    )
+    t.expect_on_each_replica(t.copies(v), np.zeros(dims(shape), dtype))
+
+
+@check(
+    "variable.declared",
+    "tf.VariableSynchronization, tf.VariableAggregation",
+    after=INITIAL,
+    modes=ONLY_EAGER,
+    synchronization=("on_write", "on_read"),
+    aggregation=("sum", "mean", "only_first_replica", "none"),
+)
+def declared(t: Trial, synchronization: str, aggregation: str) -> None:
+    """A variable reports the synchronization and aggregation that it was given."""
+    wanted = t.tf.VariableSynchronization[synchronization.upper()]
+    v = t.variable(1.0, synchronization=wanted, aggregation=aggregation)
+    t.expect(
+        [v.synchronization.name.lower(), v.aggregation.name.lower()], [synchronization, aggregation]
+    )
+
+
+@check(
+    "variable.trainable",
+    "tf.Variable, TensorFlow's strategy test library",
+    after=INITIAL,
+    modes=(EAGER, GRAPH),
+    trainable=(None, True, False),
+    sync=("on_write", "on_read"),
+    api=("v2", "v1"),
+)
+def trainable(t: Trial, trainable: bool | None, sync: str, api: str) -> None:
+    """A variable is trainable as it was told; by default, unless it is sync-on-read."""
+    tf = t.tf
+    with t.strategy.scope():
+        v = (tf.Variable if api == "v2" else tf.compat.v1.Variable)(
+            1.0, trainable=trainable, synchronization=tf.VariableSynchronization[sync.upper()]
+        )
+    stated = sync == "on_write" if trainable is None else trainable
+    t.expect(v.trainable, stated)
+    t.expect([copy.trainable for copy in t.parts(v)], [stated] * t.local_replicas, "its copies")
+
+
+@check("variable.constraint", "tf.Variable", after=INITIAL, modes=ONLY_EAGER)
+def constraint(t: Trial) -> None:
+    """A variable and each of its copies keep the constraint, which assignments ignore."""
+    v = t.variable([-1.0, 2.0], constraint=lambda x: t.tf.maximum(x, 0.0))
+    projected = [
+        x.constraint and t.fetch(x.constraint(t.tf.constant([-3.0, 4.0]))) for x in [v, *t.parts(v)]
+    ]
+    t.expect(projected, [[0.0, 4.0]] * (1 + t.local_replicas))
+    t.expect_on_each_replica(t.copies(v), [-1.0, 2.0], "its value")
+
+
+@check("variable.independent", "tf.Variable", after=INITIAL, modes=ONLY_EAGER)
+def independent(t: Trial) -> None:
+    """Two variables share nothing, even if they have the same name and shape."""
+    first, second = t.variable([1.0, 2.0], name="same"), t.variable([3.0, 4.0], name="same")
+    t.expect_on_each_replica(t.copies(first), [1.0, 2.0], "the first")
+    t.expect_on_each_replica(t.copies(second), [3.0, 4.0], "the second")
+
+
+@check("variable.in_run", GUIDE, after=["variable.read"], modes=ONLY_EAGER)
+def in_run(t: Trial) -> None:
+    """Variables that the replicas create inside `run` are shared by them, in order."""
+    made: list[list[Value]] = []
+
+    def step() -> Value:
+        made.append([t.tf.Variable(1.0, name="a"), t.tf.Variable(20.0, name="b")])
+        return made[-1][0] + made[-1][1]
+
+    t.expect_on_each_replica(t.run(step), 21.0)
+    t.expect([len({id(pair[i]) for pair in made}) for i in (0, 1)], [1, 1], "objects for each")
+
+
+@check(
+    "variable.in_function",
+    "tf.function, Strategy.scope",
+    after=["variable.read"],
+    modes=(FUNCTION, INNER_FUNCTION),
+    context=("replica", "cross_replica"),
+)
+def in_function(t: Trial, context: str) -> None:
+    """A variable can first be created inside a `tf.function`, and is initialised once."""
+    made: list[Value] = []
+
+    def lazily() -> Value:
+        if not made:
+            made.append(t.tf.Variable(lambda: t.tf.ones([2]) * 3))
+        return made[0] * 2
+
+    step = t.step(lazily) if context == "replica" else t.compile(across(t, lazily))
+    t.expect_on_each_replica(step(), [6.0, 6.0])
+    for copy in t.parts(made[0]):
+        copy.assign([4.0, 5.0])
+    t.expect_on_each_replica(step(), [8.0, 10.0], "the second call")
+
+
+@check(
+    "variable.creator",
+    "tf.variable_creator_scope, Strategy.scope",
+    after=INITIAL,
+    modes=ONLY_EAGER,
+    context=("cross_replica", "replica"),
+)
+def creator(t: Trial, context: str) -> None:
+    """A variable creator inside the scope sees each variable once, and its changes hold."""
+    calls: list[None] = []
+
+    def doubling(create: Callable[..., Value], **options: Any) -> Value:
+        calls.append(None)
+        return create(**{**options, "initial_value": options["initial_value"] * 2})
+
+    made: list[Value] = []
+    with t.strategy.scope(), t.tf.variable_creator_scope(doubling):
+        if context == "replica":
+            t.strategy.run(lambda: made.append(t.tf.Variable(3.0)))
+        else:
+            made.append(t.tf.Variable(3.0))
+    t.tf.Variable(0.0)
+    t.expect_on_each_replica(t.copies(made[0]), 6.0)
+    t.expect(len(calls), 1, "calls")
+
+
+@check(
+    "variable.created_in_scope",
+    "StrategyExtended.variable_created_in_scope",
+    after=INITIAL,
+    modes=ONLY_EAGER,
+)
+def created_in_scope(t: Trial) -> None:
+    """`variable_created_in_scope` is true of the strategy's variables, and not of another's."""
+    with t.tf.distribute.OneDeviceStrategy("/cpu:0").scope():
+        foreign = t.tf.Variable(1.0)
+    ours = [t.variable(1.0), t.variable(1.0, on_read=True)]
+    t.expect(
+        [t.strategy.extended.variable_created_in_scope(v) for v in [*ours, foreign]],
+        [True, True, False],
+    )
+
+
+@check(
+    "variable.outside",
+    GUIDE,
+    after=["variable.read", "scope.leave"],
+    needs={SCOPE},
+    modes=ONLY_EAGER,
+)
+def outside(t: Trial) -> None:
+    """A variable created after the scope has ended is an ordinary one, which replicas can read."""
+    t.variable(1.0)
+    v = t.tf.Variable(2.0)
+    t.expect(t.strategy.extended.variable_created_in_scope(v), False, "created in scope")
+    t.expect(len(t.strategy.experimental_local_results(v)), 1, "copies")
+    t.expect_on_each_replica(t.run(lambda: v * 2), 4.0)
+
+
+@check(
+    "variable.container",
+    "StrategyExtended.value_container",
+    after=INITIAL,
+    modes=ONLY_EAGER,
+    sync=("on_write", "on_read"),
+)
+def container(t: Trial, sync: str) -> None:
+    """`value_container` leads from a copy to its variable, and from anything else to itself."""
+    v, tensor = t.variable(1.0, sync == "on_read"), t.tf.constant(1.0)
+    container_of = t.strategy.extended.value_container
+    t.expect([container_of(x) is v for x in [v, *t.parts(v)]], [True] * (1 + t.local_replicas))
+    t.expect(container_of(tensor) is tensor, True, "of a tensor")
+
+
+@check("variable.argument", "Strategy.run", after=["variable.read", "run.args"], modes=WITH_INNER)
+def argument(t: Trial) -> None:
+    """A variable that is passed to `run` arrives as that variable, not as a copy or a value."""
+    v = t.variable([1.0, 2.0])
+    t.expect_on_each_replica(
+        t.run(lambda given: (given * 2, t.tf.constant(given is v)), v), ([2.0, 4.0], True)
+    )
+
+
+@check(
+    "variable.integer_mean",
+    "TensorFlow's tests of distributed variables",
+    after=INITIAL,
+    needs={SEVERAL_REPLICAS},
+    modes=ONLY_EAGER,
+    dtype=("int32", "int64"),
+)
+def integer_mean(t: Trial, dtype: str) -> None:
+    """Averaging replicas' updates into an integer variable is a ValueError."""
+
+    def average() -> None:
+        v = t.variable(np.zeros(3, dtype), aggregation="mean")
+        t.run(lambda: v.assign_add(t.mine(distinct(t.replicas, dtype=dtype))))
+
+    t.expect_raises(ValueError, average)
