@@ -1,0 +1,22 @@
+"""The suite, its runner and the ways in. These names are its public API.
+
+They are imported on first use, because pytest loads this package in every run.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distcheck.conformance.test_base import DistributionTestBase
+
+__all__ = ["DistributionTestBase"]
+
+_HOMES = {"DistributionTestBase": "test_base"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Hands cases to worker processes, and judges the records that come back."""

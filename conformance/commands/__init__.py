@@ -1,0 +1,1 @@
+"""The subcommands of `distcheck`, one module each."""

@@ -1,0 +1,30 @@
+"""`distcheck list`."""
+
+from __future__ import annotations
+
+import textwrap
+from argparse import Namespace
+
+from distcheck.adapters.builtin import BUILTINS
+from distcheck.conformance import suite
+
+
+def main(arguments: Namespace) -> int:
+    if arguments.what == "subjects":
+        width = max(map(len, BUILTINS))
+        for name, builtin in BUILTINS.items():
+            print(f"{name:<{width}}  {builtin.summary}")
+        return 0
+    cases = suite.select(arguments.expression, arguments.mode)
+    if arguments.what == "clauses":
+        for check in dict.fromkeys(case.check for case in cases):
+            print(check.clause)
+            for text in (check.text, f"Source: {check.source}"):
+                print(textwrap.fill(text, 96, initial_indent="    ", subsequent_indent="    "))
+        return 0
+    modes: dict[str, list[str]] = {}
+    for case in cases:
+        modes.setdefault(case.id, []).append(case.mode)
+    for case_id, its_modes in modes.items():
+        print(f"{case_id}  {' '.join(its_modes)}")
+    return 0

@@ -1,0 +1,140 @@
+"""The suite as pytest items, one for each case."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from distcheck.adapters.subjects import CannotRun, Subject, resolve
+from distcheck.conformance import expectations, outputs, suite
+from distcheck.conformance.cases import Case
+from distcheck.conformance.cli import REPLICAS, SECONDS
+from distcheck.conformance.runner.examination import Examination, Settings
+from distcheck.conformance.runner.pool import Pool
+from distcheck.conformance.runner.schedule import make_run
+from distcheck.conformance.verdicts import Verdicts
+from distcheck.reports.model import Result, SubjectInfo
+from distcheck.reports.values import printable
+
+_COULD_NOT_RUN = 2
+
+
+class Suite:
+    """Results ride on pytest's reports, so that under xdist they reach the main process."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        option = config.option
+        try:
+            replicas = option.distcheck_replicas and int(REPLICAS(option.distcheck_replicas))
+            self.subjects = [resolve(name, replicas) for name in dict.fromkeys(option.distcheck)]
+            paths = [path and Path(path) for path in (option.distcheck_json, option.distcheck_html)]
+            outputs.require_writable(*paths)
+            self._settings = Settings(
+                option.distcheck_timeout and SECONDS(option.distcheck_timeout),
+                [e for path in option.distcheck_expect for e in expectations.read(Path(path))],
+            )
+        except (CannotRun, argparse.ArgumentTypeError) as error:
+            pytest.exit(f"distcheck: {printable(str(error))}", _COULD_NOT_RUN)
+        self._outputs = outputs.Outputs(*paths)
+        self._pool: Pool | None = None
+        self._verdicts: dict[Subject, Verdicts] = {}
+        self._shipped: list[dict[str, Any]] = []
+        self._written: list[str] = []
+
+    def verdicts(self, subject: Subject) -> Verdicts:
+        if subject not in self._verdicts:
+            self._pool = self._pool or Pool()
+            self._verdicts[subject] = Verdicts(Examination(self._pool, subject, self._settings))
+        return self._verdicts[subject]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            report.result += [
+                SubjectCases.from_parent(
+                    collector, name=subject.name, nodeid=subject.name, subject=subject, owner=self
+                )
+                for subject in self.subjects
+            ]
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "distcheck"):
+            self._shipped.append(report.distcheck)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, CaseItem) and call.when == "call" and item.results:
+            examination = self.verdicts(item.subject).examination
+            vars(report)["distcheck"] = {
+                "results": [result.model_dump_json() for result in item.results],
+                "info": examination.info.model_dump(),
+                "environment": examination.environment,
+            }
+        return report
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._pool:
+            self._pool.close()
+        if hasattr(session.config, "workerinput") or not self._shipped:
+            return
+        found, subjects, environment = {}, {}, {}
+        for entry in self._shipped:
+            environment |= entry["environment"]
+            for result in map(Result.model_validate_json, entry["results"]):
+                found[result.subject, result.check, result.mode] = result
+                subjects[result.subject] = SubjectInfo(**entry["info"])
+        complete = exitstatus != pytest.ExitCode.INTERRUPTED and not session.shouldfail
+        run = make_run(list(found.values()), environment, subjects, complete)
+        self._written = self._outputs.save(run)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for line in self._written:
+            terminalreporter.write_line(printable(line))
+
+
+class SubjectCases(pytest.Collector):
+    def __init__(self, *, subject: Subject, owner: Suite, **options: Any) -> None:
+        super().__init__(**options)
+        self.subject, self.owner = subject, owner
+
+    def collect(self) -> Iterator[CaseItem]:
+        for case in suite.cases():
+            yield CaseItem.from_parent(self, name=f"{case.id}-{case.mode}", case=case)
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: Case, parent: SubjectCases, **options: Any) -> None:
+        super().__init__(parent=parent, **options)
+        self.case, self.subject, self._owner = case, parent.subject, parent.owner
+        self.results: list[Result] = []
+
+    def runtest(self) -> None:
+        try:
+            verdict = self._owner.verdicts(self.subject).of(self.case)
+        except CannotRun as error:
+            message = f"distcheck: {printable(str(error))}"
+            if hasattr(self.config, "workerinput"):  # An xdist worker must not end by itself.
+                self.session.shouldstop = message
+                pytest.fail(message, pytrace=False)
+            pytest.exit(message, _COULD_NOT_RUN)
+        self.results = verdict.results
+        if verdict.action == "fail":
+            pytest.fail(verdict.message, pytrace=False)
+        if verdict.action == "xfail":
+            pytest.xfail(verdict.message)
+        if verdict.action == "skip":
+            pytest.skip(verdict.message)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.subject.name} {self.name}"

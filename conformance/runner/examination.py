@@ -1,0 +1,173 @@
+"""The examination of one subject: gives each case its status, once, after its prerequisites."""
+
+from __future__ import annotations
+
+import shlex
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from distcheck.adapters.capabilities import TENSORFLOW, Lack
+from distcheck.adapters.subjects import DEFAULT_REPLICAS, Subject, twin_of
+from distcheck.conformance import suite
+from distcheck.conformance.cases import Case
+from distcheck.conformance.expectations import Expectation, Expectations
+from distcheck.conformance.runner.group import Attempt
+from distcheck.conformance.runner.judge import judge
+from distcheck.conformance.runner.pool import Pool
+from distcheck.reports.model import BROKEN, Difference, Result, SubjectInfo
+
+DEFAULT_TIMEOUT = 20.0
+TIMEOUT_AFTER_A_HANG = 5.0
+OWN_ERROR = "distcheck's own error"
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout: float | None = None
+    """Per case. If not given, it is shortened once the subject has been seen to hang."""
+    expectations: Sequence[Expectation] = ()
+    blocking: bool = True
+    """Whether a broken clause keeps those that rely on it from running."""
+
+
+class Examination:
+    """Safe to use from several threads."""
+
+    def __init__(self, pool: Pool, subject: Subject, settings: Settings) -> None:
+        self.subject = subject
+        self._pool = pool
+        self._settings = settings
+        description = pool.describe(subject)
+        self.info = SubjectInfo(
+            kind=description["kind"],
+            replicas=description["replicas"],
+            workers=subject.workers,
+            devices=description["devices"],
+        )
+        self.environment: dict[str, str] = description["environment"]
+        self.twin = twin_of(self.info.kind, self.info.replicas, subject.workers)
+        self._lacks = [Lack(**lack) for lack in description["lacks"]]
+        self._expectations = Expectations(
+            settings.expectations,
+            subject.name,
+            description["base"],
+            self.info.replicas,
+            self.environment,
+        )
+        self._verdicts: dict[Case, Future[Result]] = {}
+        self._lock = threading.Lock()
+        self._confirmed: set[str] = set()
+        self._hangs = False
+        self._leaks: list[Result] = []
+
+    def verdict(self, case: Case) -> Result:
+        with self._lock:
+            ours = case not in self._verdicts
+            future = self._verdicts.setdefault(case, Future())
+        if ours:
+            try:
+                future.set_result(self._decide(case))
+            except BaseException as error:
+                future.set_exception(error)
+        return future.result()
+
+    def finished(self) -> dict[Case, Result]:
+        """The verdicts so far, those of prerequisites included."""
+        with self._lock:
+            verdicts = dict(self._verdicts)
+        return {case: f.result() for case, f in verdicts.items() if f.done() and not f.exception()}
+
+    def _decide(self, case: Case) -> Result:
+        for lack in self._lacks:
+            if lack.capability in {*case.check.needs, case.mode} and case.mode in lack.modes:
+                return self._result(case, status="unsupported", reason=lack.reason)
+        if self._settings.blocking and (blocked := self._blocked(case)):
+            return blocked
+        twin = None
+        if self.subject.real and TENSORFLOW not in case.check.needs:
+            twin = self._pool.attempt(self.twin, case, max(self._timeout(), DEFAULT_TIMEOUT))
+            if (found := judge(twin, None))["status"] != "pass":
+                reason = f"{self.twin.name} does not pass this case, so it judges no subject."
+                found |= {"status": "blocked", "blocked_by": OWN_ERROR, "reason": reason}
+                return self._result(case, **found)
+        result = self._try(case, twin)
+        if case.check.clause == suite.INDEPENDENCE and result.status == "pass" and self._leaks:
+            result = self._expectations.apply(case, self._report_leaks(case))
+        return result
+
+    def _blocked(self, case: Case) -> Result | None:
+        for other in suite.prerequisites(case):
+            cause = self.verdict(other)
+            if cause.status in BROKEN or cause.blocked_by not in ("", OWN_ERROR):
+                clause = cause.blocked_by or cause.clause
+                reason = f"It relies on {clause}, which is broken."
+                return self._result(case, status="blocked", blocked_by=clause, reason=reason)
+        for other in suite.scouts(case):
+            if self.verdict(other).status == "timeout":
+                reason = f"{other.id} hangs in mode {other.mode}."
+                return self._result(
+                    case, status="blocked", blocked_by=case.check.clause, reason=reason
+                )
+        return None
+
+    def _try(self, case: Case, twin: Attempt | None) -> Result:
+        """Runs a case. The first failure of a clause counts only if a fresh group repeats it."""
+
+        def once(*, fresh: bool) -> tuple[Result, bool]:
+            attempt = self._pool.attempt(self.subject, case, self._timeout(), fresh=fresh)
+            found = self._result(case, seconds=round(attempt.seconds, 4), **judge(attempt, twin))
+            return self._expectations.apply(case, found), attempt.fresh
+
+        result, fresh = once(fresh=False)
+        trusted = case.check.clause in self._confirmed or (
+            self._hangs and result.status == "timeout"
+        )
+        if result.status in BROKEN and not fresh and not trusted:
+            first, (result, _) = result, once(fresh=True)
+            if result.status not in BROKEN:
+                # A slow machine or an outside kill says nothing about the subject's state.
+                if first.status == "fail":
+                    self._leaks.append(first)
+                note = f"After other cases it gave `{first.outcome}`, but not in a fresh process."
+                result = result.model_copy(update={"note": note})
+        if result.status in BROKEN:
+            self._confirmed.add(case.check.clause)
+            self._hangs |= result.status == "timeout"
+        return result
+
+    def _timeout(self) -> float:
+        return self._settings.timeout or (TIMEOUT_AFTER_A_HANG if self._hangs else DEFAULT_TIMEOUT)
+
+    def _report_leaks(self, case: Case) -> Result:
+        first = self._leaks[0]
+        names = [f"{leak.check} ({leak.mode})" for leak in self._leaks]
+        label = "cases that fail after others, but pass in a fresh process"
+        return self._result(
+            case,
+            status="fail",
+            outcome="depends on earlier work",
+            differences=[Difference(label=label, expected=[], got=names), *first.differences],
+            raised=first.raised,
+            repro="",
+        )
+
+    def _result(self, case: Case, **fields: Any) -> Result:
+        if fields["status"] in BROKEN:
+            fields.setdefault("repro", self._repro(case))
+        return Result(
+            check=case.id,
+            clause=case.check.clause,
+            subject=self.subject.name,
+            mode=case.mode,
+            **fields,
+        )
+
+    def _repro(self, case: Case) -> str:
+        subject = self.subject
+        words = ["distcheck", "repro", subject.name, case.id, "--mode", case.mode]
+        if not subject.factory and subject.replicas != DEFAULT_REPLICAS:
+            words += ["--replicas", str(subject.replicas)]
+        return shlex.join(words + ["--gpu"] * subject.gpu) if subject.real else ""

@@ -1,0 +1,82 @@
+"""Reads the TOML files that users type, and words what is wrong with them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from distcheck.adapters.subjects import CannotRun, suggest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_BYTES = 4 << 20
+
+Model = TypeVar("Model", bound=BaseModel)
+Strings = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+"""A list, which may be written as its only item."""
+
+
+class Table(BaseModel):
+    """Keys are read in any letter case, and an unknown one is an error."""
+
+    model_config = ConfigDict(str_strip_whitespace=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        table = {key.lower().replace("-", "_"): value for key, value in data.items()}
+        if len(table) < len(data):
+            raise ValueError("a key is given twice, in different spellings")
+        for key in table.keys() - cls.model_fields.keys():
+            raise ValueError(f"unknown key {key}.{suggest(key, cls.model_fields)}")
+        return table
+
+
+def one_of(choices: Sequence[str]) -> BeforeValidator:
+    """Accepts a word of `choices` in any letter case, or a list of them."""
+
+    def word(value: Any) -> Any:
+        if isinstance(value, list):
+            return [word(item) for item in value]
+        if isinstance(value, str) and (value := value.strip().lower()) not in choices:
+            raise ValueError(
+                f"{value} is not one of {', '.join(choices)}.{suggest(value, choices)}"
+            )
+        return value
+
+    return BeforeValidator(word)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise CannotRun(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        table: dict[str, Any] = tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise CannotRun(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CannotRun(f"{path} is not UTF-8, which TOML requires: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise CannotRun(f"{path} is not valid TOML: {error}") from None
+    return table
+
+
+def validate(model: type[Model], data: Any, path: Path) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = [f"entry {part + 1}" if isinstance(part, int) else part for part in first["loc"]]
+        problem = first["msg"].removeprefix("Value error, ")
+        raise CannotRun(": ".join([str(path), *where, problem])) from None
