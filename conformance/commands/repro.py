@@ -1,0 +1,19 @@
+"""`distcheck repro`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from distcheck.adapters.subjects import CannotRun, resolve
+from distcheck.conformance import suite
+from distcheck.conformance.repro.script import script
+
+
+def main(arguments: Namespace) -> int:
+    subject = resolve(arguments.subject, arguments.replicas, gpu=arguments.gpu)
+    cases = {case.mode: case for case in suite.find(arguments.case)}
+    mode = arguments.mode or next(iter(cases))
+    if mode not in cases:
+        raise CannotRun(f"{arguments.case} has no mode {mode}, only {', '.join(cases)}")
+    print(script(subject, cases[mode]), end="")
+    return 0

@@ -1,0 +1,1 @@
+"""Standalone scripts that repeat a case with only TensorFlow and the subject."""

@@ -1,0 +1,31 @@
+"""The part of a repro that stands in for the runner."""
+
+from __future__ import annotations
+
+import faulthandler
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from distcheck.conformance.records import same
+from distcheck.reports.values import show_pair
+
+
+def reproduce(check: Callable[[Any], None], t: Any, executor: Any, twin: Sequence[Any] = ()) -> int:
+    """Runs the check, prints each value that is wrong, and returns the exit code."""
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(60, exit=True)
+    try:
+        with executor.case():
+            check(t)
+    finally:
+        wrong = 0
+        for index, seen in enumerate(t.observations):
+            if "got" not in seen:
+                continue
+            expected = seen["expected"] if "expected" in seen else twin[index]
+            if not same(seen["got"], expected, seen.get("bound", 0.0)):
+                wrong += 1
+                stated, got = show_pair(expected, seen["got"])
+                print(f"FAIL {seen['label']}\n  Expected  {stated}\n  Got       {got}")
+    print(f"{wrong} of {len(t.observations)} values are wrong.")
+    return int(wrong > 0)
