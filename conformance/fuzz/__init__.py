@@ -1,0 +1,1 @@
+"""Generated programs, run on a subject and on its twin."""

@@ -1,0 +1,103 @@
+"""Searches for a program on which a subject and its twin differ, and shrinks it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import hypothesis
+from hypothesis.errors import Flaky
+
+from distcheck.adapters.capabilities import EAGER
+from distcheck.adapters.subjects import CannotRun
+from distcheck.conformance.cases import Case, Check
+from distcheck.conformance.fuzz.programs import Program, programs
+from distcheck.conformance.runner.examination import DEFAULT_TIMEOUT, Examination
+from distcheck.conformance.runner.judge import judge
+from distcheck.conformance.runner.pool import Pool
+from distcheck.reports.model import Result
+
+_MAX_HANGS = 2  # Each costs a whole deadline, so shrinking gives up soon.
+
+
+@dataclass(frozen=True)
+class Finding:
+    case: Case
+    result: Result
+    twin: list[Any]
+    """The values that the twin gave."""
+
+
+class _Differs(Exception):
+    pass
+
+
+class _Stop(BaseException):
+    """Ends the search without Hypothesis taking it for a failure to shrink."""
+
+
+@dataclass
+class Search:
+    pool: Pool
+    examination: Examination
+    on_program: Callable[[], None]
+    tried: int = 0
+    _findings: list[Finding] = field(default_factory=list)
+    _error: CannotRun | None = None
+
+    def run(self, seed: int, examples: int) -> Finding | None:
+        lacks = {lack.capability for lack in self.examination.lacks if EAGER in lack.modes}
+
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=examples,
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(programs(self.examination.info.replicas, lacks))
+        def agree(program: Program) -> None:
+            self._try(program)
+
+        with contextlib.suppress(_Differs, Flaky, _Stop):
+            agree()
+        if self._error:
+            raise self._error
+        return self._findings[-1] if self._findings else None
+
+    def _try(self, program: Program) -> None:
+        self.tried += 1
+        self.on_program()
+        path = self.pool.folder / f"program_{self.tried}.py"
+        path.write_text(program.source)
+        text = "The subject and its twin give the same values."
+        case = Case(Check("fuzz", text, "the reference", f"{path}:program"), {}, program.mode)
+        try:
+            # After the first difference, each candidate must show it without help from the last.
+            finding = self._compare(case, fresh=bool(self._findings))
+        except CannotRun as error:
+            self._error = error
+            raise _Stop from None
+        if finding is None:
+            path.unlink()
+            return
+        self._findings.append(finding)
+        if sum(found.result.status == "timeout" for found in self._findings) >= _MAX_HANGS:
+            raise _Stop
+        raise _Differs
+
+    def _compare(self, case: Case, *, fresh: bool) -> Finding | None:
+        subject = self.examination.subject
+        twin = self.pool.attempt(self.examination.twin, case, DEFAULT_TIMEOUT)
+        if (own := judge(twin, None))["status"] != "pass":
+            raise CannotRun(f"this is a fault of distcheck: the twin gave `{own['outcome']}`")
+        found = judge(self.pool.attempt(subject, case, DEFAULT_TIMEOUT, fresh=fresh), twin)
+        if found["status"] == "pass":
+            return None
+        result = Result(check=case.id, clause="fuzz", subject=subject.name, mode=case.mode, **found)
+        return Finding(case, result, [seen["got"] for seen in twin.records[0]["observations"]])
