@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import logging
+import os
 import platform
 import traceback
+import warnings
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
@@ -41,6 +44,7 @@ def import_tf(real: bool) -> Any:
         import tensorflow
     except Exception as error:
         raise CannotRun(f"TensorFlow cannot be imported: {_describe(error)}") from None
+    warnings.filterwarnings("ignore", module="tensorflow|keras")
     tensorflow.get_logger().setLevel(logging.ERROR)
     return tensorflow
 
@@ -123,5 +127,7 @@ def _environment(tf: Any) -> dict[str, str]:
     found = {"python": platform.python_version(), "numpy": metadata.version("numpy")}
     if tf is not None:
         found["tensorflow"] = tf.__version__
-        found |= {"keras": d.version for d in metadata.distributions(name="keras")}
+        legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found["keras"] = metadata.version("tf_keras" if legacy else "keras")
     return found

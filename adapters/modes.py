@@ -73,7 +73,10 @@ class Graph(Eager):
         tf = self.tf
         variables = tf.compat.v1.global_variables()
         if fresh := variables[self._initialised :]:
-            self.session.run([variable.initializer for variable in fresh])
+            ready = self.session.run([variable.is_initialized() for variable in fresh])
+            self.session.run(
+                [v.initializer for v, done in zip(fresh, ready, strict=True) if not done]
+            )
             self._initialised = len(variables)
         leaves = tf.nest.flatten(value)
         pending = {
@@ -81,7 +84,7 @@ class Graph(Eager):
             for i, leaf in enumerate(leaves)
             if tf.is_tensor(leaf) or isinstance(leaf, tf.Operation)
         }
-        fetched = self.session.run(pending)
+        fetched = self.session.run(pending) if pending else {}
         return tf.nest.pack_sequence_as(value, [fetched.get(i, x) for i, x in enumerate(leaves)])
 
 

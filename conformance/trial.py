@@ -36,6 +36,8 @@ class Trial:
         self.exchange = exchange
         """Returns every worker's value, by a route that is not under test."""
         self.observations: list[dict[str, Any]] = []
+        self.spoiled = False
+        """Whether the worker must be replaced, as after a failed op: it aborts later collectives."""
         self._executor = executor
         self._inputs: Any = None
 
@@ -121,26 +123,14 @@ class Trial:
         """Gives what each replica's own copy of `variable` holds."""
         return self._join(self.fetch([copy.read_value() for copy in self.parts(variable)]))
 
-    def iterator(self, dataset: Value) -> Value:
-        if self.mode != "graph":
-            return iter(dataset)
-        iterator = self.tf.compat.v1.data.make_initializable_iterator(dataset)
-        self.fetch(iterator.initializer)
-        return iterator
-
     def batches(self, dataset: Value) -> list[Replicas]:
         """Gives what the replicas receive at each step of one pass over a distributed dataset."""
-        return self.drain(self.iterator(dataset))
+        return self.drain(iter(dataset))
 
     def drain(self, iterator: Value) -> list[Replicas]:
-        # Iteration is costly to trace, so the step is built once and repeated.
-        if self.session:
-            element = iterator.get_next()
-            advance: Thunk = lambda: self.unpack(element)
-        elif self.mode == "function":
-            advance = self.compile(iterator.get_next)
-        else:
-            advance = lambda: self.unpack(iterator.get_next())
+        """Like `batches`, for an iterator."""
+        element = iterator.get_next() if self.session else None  # A graph repeats the same op.
+        advance = self.compile(lambda: iterator.get_next() if element is None else element)
         steps: list[Replicas] = []
         try:
             while len(steps) < _MAX_STEPS:
@@ -194,6 +184,7 @@ class Trial:
             fn()
             got = "nothing"
         except Exception as raised:
+            self._note(raised)
             got = error.__name__ if isinstance(raised, error) else type(raised).__name__
         self.observations.append(
             {"label": label, "got": {"raises": got}, "expected": {"raises": error.__name__}}
@@ -203,8 +194,14 @@ class Trial:
         """Where the contract lets a strategy decline: `claim` must hold, or else raise."""
         try:
             claim()
-        except (TypeError, ValueError, NotImplementedError, self.tf.errors.OpError):
+        except (TypeError, ValueError, NotImplementedError, self.tf.errors.OpError) as raised:
+            self._note(raised)
             self.observations.append({"refused": True})
+
+    def _note(self, raised: Exception) -> None:
+        errors = self.tf.errors
+        if isinstance(raised, errors.OpError) and not isinstance(raised, errors.OutOfRangeError):
+            self.spoiled = True
 
     def expect_like_twin(self, got: Any, label: str = "") -> None:
         """States no value: the twin is the only witness."""

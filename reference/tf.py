@@ -92,7 +92,7 @@ compat = _Namespace(
         Variable=_collections.collected_variable,
         get_collection=_collections.get_collection,
         reset_default_graph=_collections.reset_default_graph,
-        data=_Namespace(make_initializable_iterator=iter, make_one_shot_iterator=iter),
+        data=_Namespace(make_one_shot_iterator=iter),
         train=_Namespace(
             GradientDescentOptimizer=_optimizers.GradientDescentOptimizer,
             MomentumOptimizer=_optimizers.MomentumOptimizer,

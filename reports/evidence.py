@@ -9,7 +9,7 @@ from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
 from distcheck.reports.model import FAILING, Difference, Result
-from distcheck.reports.values import printable, show, show_pair
+from distcheck.reports.values import element, printable, show, show_pair
 
 _MAX_GIST = 120
 _ABSENT = object()
@@ -156,7 +156,7 @@ def _tensor(value: dict[str, Any], other: dict[str, Any], bound: float) -> Itera
         return bool(item != theirs[index]) if strings else not _near(item, theirs[index], bound)
 
     items = [
-        Piece(repr(item) if strings else str(item), aligned and differs(index, item))
+        Piece(element(item, value["tensor"]), aligned and differs(index, item))
         for index, item in enumerate(value["values"], offset)
     ]
     same_type = (value["tensor"], shape) == (other["tensor"], other["shape"])

@@ -23,7 +23,7 @@ from distcheck.reports import grid
 from distcheck.reports.causes import Cause, causes
 from distcheck.reports.evidence import compare, gist
 from distcheck.reports.grid import Clause, Column
-from distcheck.reports.model import FAILING, STATUSES, Result, Run, Status, tally
+from distcheck.reports.model import STATUSES, Result, Run, Status, tally, verdict
 from distcheck.reports.values import printable
 
 _MAX_EXPLAINED = 6
@@ -41,12 +41,6 @@ _MEANINGS: dict[Status, str] = {
 }
 
 _T = TypeVar("_T", bound=Hashable)
-
-
-class _Verdict(NamedTuple):
-    tone: Status
-    """The status whose colour and sign it borrows."""
-    text: str
 
 
 class _Broken(NamedTuple):
@@ -76,7 +70,7 @@ def render(runs: Sequence[Run]) -> str:
     page = environment.get_template("report.html").render(
         runs=runs,
         complete=complete,
-        verdict=_verdict(results, complete),
+        verdict=verdict(results, complete),
         results=results,
         columns=columns,
         clause_count=len(clauses),
@@ -112,7 +106,7 @@ def _environment() -> Environment:
         gist=gist,
         link=_link,
         tally=tally,
-        verdict_on=_verdict,
+        verdict_on=verdict,
     )
     return environment
 
@@ -123,19 +117,6 @@ def _link(**view: str) -> str:
 
 def _case_link(column: Column, result: Result) -> str:
     return _link(case=result.check, mode=result.mode, on=column.name)
-
-
-def _verdict(results: Sequence[Result], complete: bool) -> _Verdict:
-    totals = tally(results)
-    if FAILING & totals.keys():
-        return _Verdict("fail", "Does not conform")
-    if not complete:
-        return _Verdict("blocked", "No verdict")
-    if "known" in totals:
-        return _Verdict("pass", "Conforms, apart from known deviations")
-    if "pass" not in totals:
-        return _Verdict("unsupported", "Nothing was checked")
-    return _Verdict("pass", "Conforms")
 
 
 def _broken(columns: Sequence[Column]) -> list[_Broken]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -108,3 +108,22 @@ def tally(results: Iterable[Result]) -> dict[Status, int]:
     """Counts results by status, in the order of `STATUSES`, leaving out zeros."""
     counts = Counter(result.status for result in results)
     return {status: counts[status] for status in STATUSES if counts[status]}
+
+
+class Verdict(NamedTuple):
+    status: Status
+    """The status whose sign and colour it is shown in."""
+    headline: str
+
+
+def verdict(results: Iterable[Result], complete: bool) -> Verdict:
+    totals = tally(results)
+    if FAILING & totals.keys():
+        return Verdict("fail", "Does not conform")
+    if not complete:
+        return Verdict("blocked", "No verdict")
+    if "known" in totals:
+        return Verdict("pass", "Conforms, apart from known deviations")
+    if "pass" not in totals:
+        return Verdict("unsupported", "Nothing was checked")
+    return Verdict("pass", "Conforms")

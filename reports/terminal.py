@@ -8,7 +8,16 @@ from rich.console import Console
 from rich.text import Text
 
 from distcheck.reports.causes import causes
-from distcheck.reports.model import FAILING, ClauseInfo, Difference, Result, Run, Status, tally
+from distcheck.reports.model import (
+    FAILING,
+    ClauseInfo,
+    Difference,
+    Result,
+    Run,
+    Status,
+    tally,
+    verdict,
+)
 from distcheck.reports.values import printable, show, show_pair
 
 _STYLES: dict[Status, str] = {"pass": "green", "known": "yellow", "unsupported": "dim"}
@@ -97,14 +106,9 @@ def print_report(run: Run, console: Console, *, verbose: bool = False) -> None:
 
 
 def _verdict(run: Run) -> Text:
-    stopped = "" if run.complete else " The run was stopped early."
-    if not run.conforms:
-        return Text(f"Does not conform.{stopped}", "bold red")
-    if stopped:
-        return Text(f"No verdict.{stopped}", "bold yellow")
-    totals = tally(run.results)
-    if "known" in totals:
-        return Text("Conforms, apart from known deviations (-v explains them).", "bold green")
-    if "pass" not in totals:
-        return Text("Nothing was checked: every selected case is unsupported.", "bold yellow")
-    return Text("Conforms.", "bold green")
+    found = verdict(run.results, run.complete)
+    style = {"fail": "bold red", "pass": "bold green"}.get(found.status, "bold yellow")
+    more = " Add -v to see them." * ("known" in found.headline)
+    return Text(f"{found.headline}.", style) + Text(
+        more if run.complete else " The run was cut short.", "not bold"
+    )

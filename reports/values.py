@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import math
 import re
+import struct
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -47,23 +48,31 @@ def show(value: Any, *, types: bool = False) -> str:
 
 def show_pair(expected: Any, got: Any) -> tuple[str, str]:
     """Shows two values, with dtypes and shapes if the difference may lie there."""
-    types = _types(expected) != _types(got)
+    types = _dtypes(expected) != _dtypes(got) or show(expected) == show(got)
     return show(expected, types=types), show(got, types=types)
 
 
-def _types(value: Any) -> set[str]:
+def _dtypes(value: Any) -> set[str]:
     match value:
-        case {"tensor": dtype, "shape": shape}:
-            return {f"{dtype}{shape}"}
+        case {"tensor": dtype}:
+            return {dtype}
         case dict():
-            return _types(list(value.values()))
+            return _dtypes(list(value.values()))
         case list():
-            return set().union(*map(_types, value))
+            return set().union(*map(_dtypes, value))
     return set()
 
 
+def element(item: Any, dtype: str) -> str:
+    """One element of a tensor. A float32 has only the digits that tell it from its neighbours."""
+    if dtype == "float32" and isinstance(item, float) and abs(item) < 3e38:
+        shorter = (float(f"{item:.{digits}g}") for digits in range(6, 10))
+        item = next((x for x in shorter if struct.pack("f", x) == struct.pack("f", item)), item)
+    return repr(item) if dtype == "string" else str(item)
+
+
 def _tensor(value: dict[str, Any]) -> str:
-    items = [repr(item) if value["tensor"] == "string" else str(item) for item in value["values"]]
+    items = [element(item, value["tensor"]) for item in value["values"]]
     if "digest" in value:
         size = math.prod(value["shape"])
         return f"[{' '.join(items)} ...] from element {value['offset']:,} of {size:,}"

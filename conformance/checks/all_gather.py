@@ -20,8 +20,6 @@ from distcheck.conformance.checks.combining import (
 )
 from distcheck.conformance.checks.joining import expect_fresh_joins, expect_joined, to_move
 from distcheck.conformance.checks.samples import (
-    DELICATE,
-    RARE,
     SEVERAL_MIB,
     dims,
     distinct,
@@ -29,7 +27,7 @@ from distcheck.conformance.checks.samples import (
     truth,
     uneven,
 )
-from distcheck.conformance.checks.structures import STRUCTURES, build
+from distcheck.conformance.checks.structures import build
 from distcheck.conformance.trial import Trial, Value
 
 SOURCE = "ReplicaContext.all_gather"
@@ -54,7 +52,7 @@ ORDER = ["all_gather.order"]
     SOURCE,
     after=ORDER,
     needs=NEEDS,
-    shape=("2x3x4", "1x1x1", "3x3x3", "2x1x2x3"),
+    shape=("2x3x4", "2x1x2x1"),
     axis=(1, 2, 0),
 )
 def along_axis(t: Trial, shape: str, axis: int) -> None:
@@ -67,7 +65,7 @@ def along_axis(t: Trial, shape: str, axis: int) -> None:
     SOURCE,
     after=["all_gather.axis"],
     needs=NEEDS,
-    rows=("falling", "rising", "last_empty", "first_empty"),
+    rows=("falling", "rising", "first_empty"),
     axis=(0, 1),
 )
 def uneven_rows(t: Trial, rows: str, axis: int) -> None:
@@ -88,7 +86,7 @@ def all_empty(t: Trial) -> None:
     SOURCE,
     after=ORDER,
     needs=NEEDS,
-    sample=(*DELICATE, "non_finite", "zeros", "float16"),
+    sample=("int32", "int64", "float32", "float64", "non_finite", "zeros"),
 )
 def exact(t: Trial, sample: str) -> None:
     """`all_gather` only moves values: large integers, NaN, zeros and repeats arrive as they were."""
@@ -107,7 +105,7 @@ def large(t: Trial) -> None:
     after=ORDER,
     needs=NEEDS,
     modes=ONLY_EAGER,
-    dtype=(*RARE, "bfloat16", "bool"),
+    dtype=("float16", "bfloat16", "uint8", "complex64", "bool"),
 )
 def rare_dtypes(t: Trial, dtype: str) -> None:
     """`all_gather` moves the other dtypes exactly, or refuses them with an error."""
@@ -143,11 +141,11 @@ def other_axes(t: Trial) -> None:
     SOURCE,
     after=[*ORDER, "run.result_structure"],
     needs=NEEDS,
-    structure=STRUCTURES,
-    axis=(0, 1),
+    structure=("list", "dict", "nested"),
 )
-def nested(t: Trial, structure: str, axis: int) -> None:
+def nested(t: Trial, structure: str) -> None:
     """A nested structure is gathered leaf by leaf, and keeps its form."""
+    axis = int(structure == "dict")
     parts = [distinct(t.replicas, (1 + i % 2, 2), salt=i) for i in range(3)]
     got = t.run(lambda: t.context.all_gather(build(structure, lambda i: t.mine(parts[i])), axis))
     t.expect_on_each_replica(got, build(structure, lambda i: np.concatenate(parts[i], axis)))

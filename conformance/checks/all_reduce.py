@@ -95,8 +95,14 @@ BASIC = ["all_reduce.sum", "all_reduce.mean"]
 
 @check("all_reduce.shape", SOURCE, after=BASIC, needs=NEEDS, op=OPS, shape=SHAPES)
 def all_reduce_shape(t: Trial, op: str, shape: str) -> None:
-    """`all_reduce` keeps any shape: scalar, empty, or of a size that the replicas do not divide."""
+    """`all_reduce` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, all_reduce, op, distinct(t.replicas, dims(shape)))
+
+
+@check("all_reduce.empty", SOURCE, after=["all_reduce.shape"], needs=NEEDS, modes=ONLY_EAGER)
+def all_reduce_empty(t: Trial) -> None:
+    """`all_reduce` of tensors with no elements gives a tensor with none, of the same shape."""
+    expect_combined(t, all_reduce, "sum", distinct(t.replicas, (0, 3)))
 
 
 @check(

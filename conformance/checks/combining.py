@@ -116,7 +116,8 @@ def expect_sparse_total(t: Trial, got: Replicas, op: str, pattern: str) -> None:
     # Each row may be divided before it is added, so the bound is that of all the rows.
     every = np.abs(np.concatenate(rows))
     bound = (len(every) + 1) * np.finfo("float32").eps * every.sum() * (op == "mean")
-    t.expect_on_each_replica(got, truth(op, dense)[0], bound=bound)
+    symptoms = {"the sum, not the mean": truth("sum", dense)[0]}
+    t.expect_on_each_replica(got, truth(op, dense)[0], bound=bound, symptoms=symptoms)
 
 
 def expect_sparse_combined(t: Trial, route: Route, op: str, pattern: str) -> None:

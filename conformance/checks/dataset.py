@@ -13,7 +13,6 @@ from distcheck.adapters.capabilities import (
 from distcheck.conformance.cases import (
     ONLY_EAGER,
     TRACED,
-    WITH_GRAPH,
     check,
 )
 from distcheck.conformance.checks.feeding import (
@@ -32,7 +31,7 @@ ORDER = ["dataset.order"]
 PARTIAL = ["dataset.partial_batch"]
 
 
-@check("dataset.order", SOURCE, after=["run.result"], modes=WITH_GRAPH)
+@check("dataset.order", SOURCE, after=["run.result"])
 def order(t: Trial) -> None:
     """Each global batch is split evenly among the replicas, in order, and every row appears once."""
     rows, batch = numbered(8 * t.replicas), 2 * t.replicas
@@ -228,12 +227,13 @@ def options(t: Trial) -> None:
     after=PARTIAL,
     needs={TENSORFLOW},
     modes=ONLY_EAGER,
-    kind=("ragged_strings", "ragged", "sparse", "strings"),
+    kind=("ragged_strings", "ragged", "sparse", "sparse_full", "strings"),
 )
 def composite(t: Trial, kind: str) -> None:
     """Strings, ragged tensors and sparse tensors are split by row like any other."""
     tf = t.tf
-    rows: list[Any] = [[i + 1] * (i % 3) for i in range(2 * t.replicas + 1)]
+    rows: list[Any] = [[i + 1] * (i % 3) for i in range(2 * t.replicas + (kind != "sparse_full"))]
+    kind = kind.removesuffix("_full")  # Otherwise the last step leaves replicas without rows.
     if "strings" in kind:
         rows = [[str(x).encode() for x in row] for row in rows]
     if kind in ("sparse", "strings"):

@@ -14,7 +14,6 @@ from distcheck.adapters.capabilities import (
 )
 from distcheck.conformance.cases import (
     ONLY_EAGER,
-    WITH_GRAPH,
     check,
 )
 from distcheck.conformance.checks.feeding import (
@@ -76,7 +75,7 @@ def batch_size(t: Trial) -> None:
         t.expect_raises(ValueError, lambda: share(6 * t.replicas + 1))
 
 
-@check("dataset_fn.order", SOURCE, after=["dataset_fn.context", "run.result"], modes=WITH_GRAPH)
+@check("dataset_fn.order", SOURCE, after=["dataset_fn.context", "run.result"])
 def order(t: Trial) -> None:
     """At each step every replica takes one whole batch from its worker's dataset, in order."""
     rows = numbered(6 * t.replicas)
@@ -135,24 +134,44 @@ def optional(t: Trial) -> None:
     t.expect(t.fetch(iterator.get_next_as_optional().has_value()), False, "has_value at the end")
 
 
+PER_REPLICA = {TENSORFLOW, LOCAL_REPLICAS, SEVERAL_REPLICAS, COPIES}
+
+
+def pipelines(t: Trial, mode: str | None) -> list[Replicas]:
+    """Gives each replica the id of its input pipeline, and their number."""
+    distribute = t.tf.distribute
+    t.spoiled = True  # TensorFlow remembers the mode, as `dataset_fn.mode_per_call` shows.
+    chosen = mode and distribute.InputOptions(False, distribute.InputReplicationMode[mode])
+
+    def dataset_fn(context: Any) -> Value:
+        row = [context.input_pipeline_id, context.num_input_pipelines]
+        return t.tf.data.Dataset.from_tensor_slices([row] * t.replicas)
+
+    return t.batches(t.strategy.distribute_datasets_from_function(dataset_fn, chosen))[:1]
+
+
 @check(
     "dataset_fn.per_replica",
     "InputOptions, InputReplicationMode",
     after=ORDER,
-    needs={TENSORFLOW, LOCAL_REPLICAS, SEVERAL_REPLICAS, COPIES},
+    needs=PER_REPLICA,
     modes=ONLY_EAGER,
 )
 def per_replica(t: Trial) -> None:
     """With PER_REPLICA, every replica has an input pipeline of its own, or the mode is refused."""
-    distribute = t.tf.distribute
-    chosen = distribute.InputOptions(False, distribute.InputReplicationMode.PER_REPLICA)
+    stated = [Replicas([r, t.replicas] for r in range(t.replicas))]
+    t.unless_refused(lambda: t.expect(pipelines(t, "PER_REPLICA"), stated))
 
-    def dataset_fn(context: Any) -> Value:
-        row = [context.input_pipeline_id, context.num_input_pipelines]
-        return t.tf.data.Dataset.from_tensor_slices([row]).batch(1)
 
-    def claim() -> None:
-        steps = t.batches(t.strategy.distribute_datasets_from_function(dataset_fn, chosen))
-        t.expect(steps, [Replicas([[r, t.replicas]] for r in range(t.replicas))])
-
-    t.unless_refused(claim)
+@check(
+    "dataset_fn.mode_per_call",
+    "InputOptions",
+    after=["dataset_fn.per_replica"],
+    needs=PER_REPLICA,
+    modes=ONLY_EAGER,
+)
+def mode_per_call(t: Trial) -> None:
+    """PER_REPLICA holds for the call that asks for it: the next has one pipeline again."""
+    t.unless_refused(lambda: pipelines(t, "PER_REPLICA"))
+    symptoms = {"the earlier mode": [Replicas([r, t.replicas] for r in range(t.replicas))]}
+    t.expect(pipelines(t, None), [Replicas([[0, 1]] * t.replicas)], symptoms=symptoms)

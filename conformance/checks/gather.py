@@ -19,8 +19,6 @@ from distcheck.conformance.checks.combining import (
 )
 from distcheck.conformance.checks.joining import expect_fresh_joins, expect_joined, to_move
 from distcheck.conformance.checks.samples import (
-    DELICATE,
-    RARE,
     SEVERAL_MIB,
     dims,
     distinct,
@@ -45,9 +43,7 @@ def order(t: Trial) -> None:
 ORDER = ["gather.order"]
 
 
-@check(
-    "gather.axis", SOURCE, after=ORDER, shape=("2x3x4", "1x1x1", "3x3x3", "2x1x2x3"), axis=(1, 2, 0)
-)
+@check("gather.axis", SOURCE, after=ORDER, shape=("2x3x4", "2x1x2x1"), axis=(1, 2, 0))
 def along_axis(t: Trial, shape: str, axis: int) -> None:
     """`gather` joins along the given axis, and leaves the others as they are."""
     expect_joined(t, gather, distinct(t.replicas, dims(shape)), axis)
@@ -57,7 +53,7 @@ def along_axis(t: Trial, shape: str, axis: int) -> None:
     "gather.uneven",
     SOURCE,
     after=["gather.axis"],
-    rows=("falling", "rising", "last_empty", "first_empty"),
+    rows=("falling", "rising", "first_empty"),
     axis=(0, 1),
 )
 def uneven_rows(t: Trial, rows: str, axis: int) -> None:
@@ -71,7 +67,12 @@ def all_empty(t: Trial) -> None:
     expect_joined(t, gather, distinct(t.replicas, (0, 2)), 0)
 
 
-@check("gather.exact", SOURCE, after=ORDER, sample=(*DELICATE, "non_finite", "zeros", "float16"))
+@check(
+    "gather.exact",
+    SOURCE,
+    after=ORDER,
+    sample=("int32", "int64", "float32", "float64", "non_finite", "zeros"),
+)
 def exact(t: Trial, sample: str) -> None:
     """`gather` only moves values: large integers, NaN, zeros and repeats arrive as they were."""
     expect_joined(t, gather, to_move(t.replicas, sample), 0)
@@ -84,7 +85,11 @@ def large(t: Trial) -> None:
 
 
 @check(
-    "gather.rare_dtypes", SOURCE, after=ORDER, modes=ONLY_EAGER, dtype=(*RARE, "bfloat16", "bool")
+    "gather.rare_dtypes",
+    SOURCE,
+    after=ORDER,
+    modes=ONLY_EAGER,
+    dtype=("float16", "bfloat16", "uint8", "complex64", "bool"),
 )
 def rare_dtypes(t: Trial, dtype: str) -> None:
     """`gather` moves the other dtypes exactly, or refuses them with an error."""

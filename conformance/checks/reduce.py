@@ -89,8 +89,14 @@ REDUCE = ["reduce.sum", "reduce.mean"]
 
 @check("reduce.shape", SOURCE, after=REDUCE, op=OPS, shape=SHAPES)
 def reduce_shape(t: Trial, op: str, shape: str) -> None:
-    """`reduce` keeps any shape: scalar, empty, or of a size that the replicas do not divide."""
+    """`reduce` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, reduce, op, distinct(t.replicas, dims(shape)))
+
+
+@check("reduce.empty", SOURCE, after=["reduce.shape"], modes=ONLY_EAGER)
+def reduce_empty(t: Trial) -> None:
+    """`reduce` of tensors with no elements gives a tensor with none, of the same shape."""
+    expect_combined(t, reduce, "sum", distinct(t.replicas, (0, 3)))
 
 
 @check("reduce.large", SOURCE, after=["reduce.shape"], modes=ONLY_EAGER, op=OPS)

@@ -82,8 +82,14 @@ REDUCE_TO = ["reduce_to.sum", "reduce_to.mean"]
 
 @check("reduce_to.shape", SOURCE, after=REDUCE_TO, op=OPS, shape=SHAPES)
 def reduce_to_shape(t: Trial, op: str, shape: str) -> None:
-    """`reduce_to` keeps any shape: scalar, empty, or of a size that the replicas do not divide."""
+    """`reduce_to` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, reduce_to, op, distinct(t.replicas, dims(shape)))
+
+
+@check("reduce_to.empty", SOURCE, after=["reduce_to.shape"], modes=ONLY_EAGER)
+def reduce_to_empty(t: Trial) -> None:
+    """`reduce_to` of tensors with no elements gives a tensor with none, of the same shape."""
+    expect_combined(t, reduce_to, "sum", distinct(t.replicas, (0, 3)))
 
 
 @check("reduce_to.large", SOURCE, after=["reduce_to.shape"], modes=ONLY_EAGER, op=OPS)
@@ -146,7 +152,8 @@ def destinations(t: Trial, op: str, to: str) -> None:
     variable = t.variable(start)
 
     def combine() -> Value:
-        target = {"variable": variable, "device": "/cpu:0", "tensor": t.tf.constant(start)}[to]
+        tensor = t.parts(t.spread([start] * t.replicas))[0]
+        target = {"variable": variable, "device": "/cpu:0", "tensor": tensor}[to]
         return t.strategy.extended.reduce_to(reduce_op(t, op), t.spread(values), target)
 
     expect_total(t, t.collect(combine), op, values)
@@ -212,8 +219,14 @@ BATCH_REDUCE_TO = ["batch_reduce_to.sum", "batch_reduce_to.mean"]
 
 @check("batch_reduce_to.shape", BATCH_SOURCE, after=BATCH_REDUCE_TO, op=OPS, shape=SHAPES)
 def batch_reduce_to_shape(t: Trial, op: str, shape: str) -> None:
-    """`batch_reduce_to` keeps any shape: scalar, empty, or of a size that the replicas do not divide."""
+    """`batch_reduce_to` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, batch_reduce_to, op, distinct(t.replicas, dims(shape)))
+
+
+@check("batch_reduce_to.empty", BATCH_SOURCE, after=["batch_reduce_to.shape"], modes=ONLY_EAGER)
+def batch_reduce_to_empty(t: Trial) -> None:
+    """`batch_reduce_to` of tensors with no elements gives a tensor with none, of the same shape."""
+    expect_combined(t, batch_reduce_to, "sum", distinct(t.replicas, (0, 3)))
 
 
 @check(

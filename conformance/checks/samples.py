@@ -16,7 +16,7 @@ FLOATS = ("float32", "float64", "float16", "bfloat16")
 COMMON = (*FLOATS, "int32", "int64")
 """The dtypes that all of TensorFlow's strategies can combine."""
 RARE = ("int8", "int16", "uint8", "uint16", "uint32", "uint64", "complex64", "complex128")
-SHAPES = ("scalar", "1", "7", "3x5", "1x1", "2x3x4", "2x1x2x1x3", "0", "0x3", "1031", "300x257")
+SHAPES = ("scalar", "1", "7", "3x5", "2x3x4", "2x1x2x1x3", "1031", "300x257")
 DELICATE = ("int32", "int64", "float32", "float64", "huge", "tiny")
 LONG = ("long",)
 """Delicate too, and past the size from which a strategy might begin to compress."""

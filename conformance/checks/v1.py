@@ -172,12 +172,16 @@ def step_identity(t: Trial) -> None:
     "tf.compat.v1.GraphKeys, TensorFlow's tests of distributed variables",
     after=["v1.global_step_identity"],
     modes=(GRAPH,),
+    trainable=(True, None),
 )
-def collections(t: Trial) -> None:
+def collections(t: Trial, trainable: bool | None) -> None:
     """A graph lists each variable once, as its user holds it, and as trainable only if it is."""
     v1 = t.tf.compat.v1
     with t.strategy.scope():
-        made = {"weights": v1.Variable(1.0), "frozen": v1.Variable(1.0, trainable=False)}
+        made = {
+            "weights": v1.Variable(1.0, trainable=trainable),
+            "frozen": v1.Variable(1.0, trainable=False),
+        }
     made["step"] = global_step(t)
 
     def listed(key: str) -> list[str]:
@@ -185,4 +189,8 @@ def collections(t: Trial) -> None:
         return [names.get(id(v), "another variable") for v in v1.get_collection(key)]
 
     t.expect(listed(v1.GraphKeys.GLOBAL_VARIABLES), ["weights", "frozen", "step"], "global")
-    t.expect(listed(v1.GraphKeys.TRAINABLE_VARIABLES), ["weights"], "trainable")
+    symptoms = {
+        "its copies are listed": ["another variable"]
+        * len(t.strategy.experimental_local_results(made["weights"]))
+    }
+    t.expect(listed(v1.GraphKeys.TRAINABLE_VARIABLES), ["weights"], "trainable", symptoms=symptoms)

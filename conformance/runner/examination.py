@@ -49,7 +49,7 @@ class Examination:
         )
         self.environment: dict[str, str] = description["environment"]
         self.twin = twin_of(self.info.kind, self.info.replicas, subject.workers)
-        self._lacks = [Lack(**lack) for lack in description["lacks"]]
+        self.lacks = [Lack(**lack) for lack in description["lacks"]]
         self._expectations = Expectations(
             settings.expectations,
             subject.name,
@@ -81,7 +81,7 @@ class Examination:
         return {case: f.result() for case, f in verdicts.items() if f.done() and not f.exception()}
 
     def _decide(self, case: Case) -> Result:
-        for lack in self._lacks:
+        for lack in self.lacks:
             if lack.capability in {*case.check.needs, case.mode} and case.mode in lack.modes:
                 return self._result(case, status="unsupported", reason=lack.reason)
         if self._settings.blocking and (blocked := self._blocked(case)):

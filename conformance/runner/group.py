@@ -50,7 +50,7 @@ class Attempt:
     @property
     def spoils_group(self) -> bool:
         """A rank that left a check early may pair its next collective with a peer's current one."""
-        return bool(self.ended) or any("raised" in record for record in self.records)
+        return bool(self.ended) or any(record["spoiled"] for record in self.records)
 
 
 class Group:

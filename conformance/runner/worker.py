@@ -75,7 +75,7 @@ def execute(
             load(address)(t, **parameters)
     except BaseException as error:
         record["raised"] = _describe(error)
-    return record
+    return record | {"spoiled": t.spoiled or "raised" in record}
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

@@ -82,8 +82,8 @@ def maximum(left: Any, right: Any) -> Tensor:
     return elementwise(np.maximum, left, right)
 
 
-def gather(params: Any, indices: Any) -> Tensor:
-    return convert_to_tensor(params)[to_array(indices)]
+def gather(params: Any, indices: Any, axis: int = 0) -> Tensor:
+    return convert_to_tensor(params)[(*[slice(None)] * axis, to_array(indices))]
 
 
 def stack(values: Sequence[Any]) -> Tensor:
