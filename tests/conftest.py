@@ -1,0 +1,69 @@
+import importlib.util
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from distcheck.conformance.runner.pool import Pool
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+DISTCHECK = str(Path(sys.executable).with_name("distcheck"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("tensorflow") and not importlib.util.find_spec("tensorflow"):
+        pytest.skip("TensorFlow is not installed")
+
+
+def faulty(name):
+    return f"{TESTS / 'faults.py'}:{name}"
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """Shared, so that TensorFlow is imported once."""
+    with Pool() as shared:
+        yield shared
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def run(self):
+        return json.loads((self.folder / "distcheck-results.json").read_text())
+
+    def statuses(self, clause=None):
+        results = self.run["results"]
+        return {r["status"] for r in results if clause in (None, r["clause"])}
+
+
+@pytest.fixture
+def execute(tmp_path):
+    """Runs a program in an empty folder."""
+
+    def call(*command, timeout=600, **options):
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            **options,
+        )
+        return Finished(done.returncode, done.stdout, done.stderr, tmp_path)
+
+    return call
+
+
+@pytest.fixture
+def distcheck(execute):
+    return lambda *arguments, **options: execute(DISTCHECK, *arguments, **options)

@@ -1,0 +1,96 @@
+import pytest
+
+from distcheck.adapters.subjects import CannotRun
+from distcheck.conformance import expectations, suite
+from distcheck.conformance.expectations import Expectation, Expectations
+from distcheck.conformance.user_files import MAX_BYTES
+from distcheck.reports.model import Result
+
+CLEAN = """\
+[[known]]
+cases = ["all_reduce.sum[dtype=int32]"]
+modes = ["eager"]
+reason = "It overflows."
+"""
+
+
+def read(tmp_path, data):
+    path = tmp_path / "known.toml"
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    return expectations.read(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n\r\n"),
+        CLEAN.replace("known", "Known").replace("modes", "MODES").replace("eager", " Eager"),
+        CLEAN.replace('["eager"]', '"eager"'),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
+    assert read(tmp_path, text) == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("reason", "reasn"), "Did you mean reason?"),
+        (CLEAN.replace("int32", "int23"), "Did you mean all_reduce.sum[dtype=int32]?"),
+        (CLEAN.replace(".sum", ".sun"), "Did you mean all_reduce.sum?"),
+        (CLEAN.replace("eager", "eagre"), "Did you mean eager?"),
+        (CLEAN.replace("It overflows.", " "), "reason"),
+        (CLEAN + 'tensorflow = "2.15"', "tensorflow"),
+        ("format = 2\n" + CLEAN, "format"),
+        (CLEAN + "[[", "not valid TOML"),
+        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        (b"#" * (MAX_BYTES + 1), "larger than the limit"),
+    ],
+    ids=range(10),
+)
+def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, message):
+    with pytest.raises(CannotRun) as raised:
+        read(tmp_path, text)
+    assert "known.toml" in str(raised.value)
+    assert message in str(raised.value)
+
+
+def status(case_id, found, outcome="", users=(), subject="mine", base="", version="2.22.0"):
+    case = suite.find(case_id)[0]
+    result = Result(
+        check=case.id, clause="", subject=subject, mode=case.mode, status=found, outcome=outcome
+    )
+    applying = Expectations(users, subject, base, 2, {"tensorflow": version})
+    return applying.apply(case, result).status
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        ({}, "known"),
+        ({"cases": ["all_reduce.sum[dtype=int64]"]}, "fail"),
+        ({"modes": ["function"]}, "fail"),
+        ({"subjects": ["other"]}, "fail"),
+        ({"outcomes": ["timeout"]}, "fail"),
+        ({"tensorflow": ">=2.20,<2.23"}, "known"),
+        ({"tensorflow": "<2.20"}, "fail"),
+        ({"keras": ">=3"}, "fail"),
+        ({"replicas": ">=3"}, "fail"),
+    ],
+)
+def test_an_expectation_applies_only_within_its_limits(limit, expected):
+    entry = Expectation(**{"cases": ["all_reduce.sum"], "reason": "Why.", **limit})
+    assert status("all_reduce.sum[dtype=int32]", "fail", "value 1", [entry]) == expected
+
+
+def test_a_shipped_expectation_is_stale_only_for_its_own_subject_on_a_measured_release():
+    assert status("on_write.none", "pass", subject="tf.mirrored") == "unexpected-pass"
+    assert status("on_write.none", "pass", subject="tf.mirrored", version="2.99.0rc1") == "pass"
+    assert status("on_write.none", "pass", base="tf.mirrored") == "pass"
+
+
+def test_an_inherited_expectation_needs_the_same_outcome():
+    assert status("on_write.none", "fail", "raises nothing", base="tf.mirrored") == "known"
+    assert status("on_write.none", "fail", "raises KeyError", base="tf.mirrored") == "fail"
+    assert status("on_write.none", "fail", "raises nothing", base="tf.one_device") == "fail"

@@ -1,0 +1,25 @@
+"""Each faulty strategy is flagged by the clause that it breaks."""
+
+import pytest
+from conftest import faulty
+from faults import FAULTS
+
+from distcheck.adapters.subjects import resolve
+from distcheck.conformance import suite
+from distcheck.conformance.runner.examination import Examination, Settings
+
+pytestmark = pytest.mark.tensorflow
+
+
+@pytest.mark.parametrize(("name", "clause"), FAULTS.items())
+def test_fault_is_flagged_by_its_clause(pool, name, clause):
+    subject = resolve(faulty(name))
+    examination = Examination(pool, subject, Settings())
+    # A case runs only if all that it relies on holds, so `fail` also says that nothing more
+    # basic took the blame.
+    results = (examination.verdict(case) for case in suite.checks()[clause].cases)
+    first = next((r for r in results if r.status in ("fail", "blocked")), None)
+    pool.retire(subject)
+    assert first is not None, "the fault went unnoticed"
+    assert first.status == "fail", first.reason
+    assert first.repro

@@ -1,0 +1,74 @@
+import sys
+
+import pytest
+from conftest import faulty
+
+from distcheck.adapters.capabilities import TENSORFLOW
+from distcheck.adapters.subjects import Subject
+from distcheck.conformance import suite
+from distcheck.conformance.repro.script import script
+from distcheck.reference import tf
+
+WITHOUT_DISTCHECK = (
+    "import runpy, sys; sys.modules['distcheck'] = None; "
+    "runpy.run_path('repro.py', run_name='__main__')"
+)
+
+
+@pytest.mark.parametrize("area", sorted({clause.split(".")[0] for clause in suite.checks()}))
+def test_every_repro_is_complete(area):
+    """With the reference in TensorFlow's place, each script's own copy of its check passes."""
+    for check in suite.checks().values():
+        if not check.clause.startswith(f"{area}."):
+            continue
+        case = check.cases[0]
+        source = script(Subject("tf.mirrored"), case)
+        assert "distcheck" not in source.partition("\n\n")[2]
+        names = {"__name__": __name__}
+        exec(compile(source, case.id, "exec"), names)
+        function = names[source.partition("The check is `")[2].partition("`")[0]]
+        if TENSORFLOW not in check.needs:
+            executor = names["Eager"](tf)
+            t = names["Trial"](tf.distribute.MirroredStrategy(["a", "b"]), executor, case.mode)
+            with executor.case():
+                function(t, **case.parameters)
+            assert t.observations
+            for seen in t.observations:
+                assert names["same"](seen["got"], seen["expected"], seen.get("bound", 0)), case.id
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("subject", "case", "mode", "code", "shown"),
+    [
+        (faulty("gather_is_reversed"), "gather.order", "function", 1, "Expected"),
+        ("tf.mirrored", "gather.order", "graph", 0, "0 of 1 values are wrong"),
+        ("tf.mirrored", "all_reduce.empty", "eager", -11, "Segmentation fault"),
+    ],
+)
+def test_a_repro_ends_as_the_case_does(distcheck, execute, subject, case, mode, code, shown):
+    printed = distcheck("repro", subject, case, "--mode", mode)
+    (printed.folder / "repro.py").write_text(printed.out)
+    done = execute(sys.executable, "-c", WITHOUT_DISTCHECK)
+    assert done.code == code
+    assert shown in done.out + done.err
+
+
+@pytest.mark.tensorflow
+def test_a_short_fuzz_finds_no_difference(distcheck, tmp_path):
+    done = distcheck("fuzz", "tf.mirrored", "--replicas", 3, "--examples", 60, "--seed", 1)
+    assert done.code == 0, done.err
+    assert "agree on 60 programs" in done.out
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.tensorflow
+def test_the_fuzzer_shrinks_a_difference_to_a_script_that_fails(distcheck, execute):
+    found = distcheck("fuzz", faulty("gather_is_reversed"))
+    assert found.code == 1, found.err
+    program = found.out.partition("def program(t):")[2].partition("\n\n\n")[0]
+    assert "strategy.gather" in program
+    assert len(program.strip().splitlines()) <= 12
+    (found.folder / "repro.py").write_text(found.out)
+    done = execute(sys.executable, "-c", WITHOUT_DISTCHECK)
+    assert (done.code, "FAIL gather" in done.out) == (1, True)

@@ -1,0 +1,123 @@
+"""Hangs, crashes, interruptions and leaked state, with real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from conftest import DISTCHECK, faulty
+
+from distcheck.adapters.subjects import resolve
+from distcheck.conformance import suite
+from distcheck.conformance.cases import Case, Check
+from distcheck.conformance.runner.examination import OWN_ERROR, Examination, Settings
+
+pytestmark = pytest.mark.tensorflow
+
+GATHER_AND_MORE = "gather.order and not all_gather or gather.tensor or loss.regularization"
+
+
+def test_a_hang_gives_timeout_with_stacks_and_the_rest_runs(distcheck):
+    done = distcheck("run", faulty("gather_hangs"), "-k", GATHER_AND_MORE, "--timeout", 4)
+    assert done.code == 1
+    (hung,) = [r for r in done.run["results"] if r["status"] == "timeout"]
+    assert "in gather_hangs" in hung["stacks"]
+    assert done.statuses("gather.order") == {"timeout", "blocked"}
+    assert done.statuses("gather.tensor") == {"blocked"}
+    assert done.statuses("loss.regularization") == {"pass"}
+
+
+def test_a_dead_worker_gives_crash_and_the_rest_runs(distcheck):
+    done = distcheck("run", faulty("gather_kills"), "-k", GATHER_AND_MORE)
+    assert done.code == 1
+    assert done.statuses("gather.order") == {"crash"}
+    assert done.statuses("loss.regularization") == {"pass"}
+    assert "SIGABRT" in done.out
+    assert "in gather_kills" in done.out
+
+
+def test_a_broken_prerequisite_is_reported_although_it_was_not_selected(distcheck):
+    done = distcheck("run", faulty("every_id_is_zero"), "-k", "all_gather.axis")
+    assert done.code == 1
+    assert done.statuses("all_gather.axis") == {"blocked"}
+    assert done.statuses("run.replica_id") == {"fail"}
+    assert "Traceback" not in done.out + done.err
+
+
+def test_a_failure_that_needs_earlier_cases_is_blamed_on_the_state(distcheck):
+    selection = "reduce.sum[ and not all_ or state.independent"
+    name = faulty("reduce_remembers_integers")
+    done = distcheck("run", name, "-k", selection, "--mode", "eager", "-j", 1)
+    assert done.code == 1
+    assert done.statuses("reduce.sum") == {"pass"}
+    assert "FAIL state.independent" in done.out
+
+
+def start(tmp_path, *arguments):
+    """Starts a run that goes on to hang, and waits until it has saved some results."""
+    controller = subprocess.Popen(
+        [DISTCHECK, "run", *arguments, "--timeout", "600", "--json", "out.json"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "TMPDIR": str(tmp_path / "t")},
+        start_new_session=True,
+    )
+    deadline = time.monotonic() + 180
+    while not (tmp_path / "out.json").exists():
+        if controller.poll() is not None or time.monotonic() > deadline:
+            controller.kill()
+            pytest.fail(f"the run saved nothing: {controller.communicate()}")
+        time.sleep(0.1)
+    return controller, psutil.Process(controller.pid).children(recursive=True)
+
+
+def survivors(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    return [p for p in alive if p.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_results_survive_and_workers_do_not(tmp_path, ending):
+    (tmp_path / "t").mkdir()
+    controller, children = start(tmp_path, faulty("gather_hangs"))
+    os.killpg(controller.pid, ending)
+    out, err = controller.communicate(timeout=60)
+    assert len(children) >= 3
+    assert survivors(children) == []
+    assert list((tmp_path / "t").iterdir()) == []
+    run = json.loads((tmp_path / "out.json").read_text())
+    assert run["complete"] is False
+    assert any(result["status"] == "pass" for result in run["results"])
+    if ending != signal.SIGKILL:
+        assert (controller.returncode, err) == (2, "distcheck: interrupted\n")
+        assert "No verdict" in out
+
+
+def test_workers_can_be_spawned_instead_of_forked(distcheck):
+    environment = {**os.environ, "DISTCHECK_SPAWN": "1"}
+    done = distcheck("run", "tf.mirrored", "-k", "run.args_list", "-j", 1, env=environment)
+    assert (done.code, done.statuses()) == (0, {"pass"})
+
+
+def test_a_twin_that_misses_the_stated_value_blames_no_subject(pool, tmp_path):
+    path = tmp_path / "mistaken.py"
+    path.write_text("def claim(t):\n    t.expect(t.replicas, -1)\n")
+    check = Check("run.result", "A mistaken claim.", "", f"{path}:claim", modes=("eager",))
+    examination = Examination(pool, resolve("tf.one_device"), Settings(blocking=False))
+    result = examination.verdict(Case(check, {}, "eager"))
+    assert (result.status, result.blocked_by) == ("blocked", OWN_ERROR)
+
+
+def test_an_inherited_expectation_does_not_hide_another_fault(pool):
+    (case,) = suite.find("on_write.slice")
+    verdicts = [
+        Examination(pool, resolve(faulty(name)), Settings(blocking=False)).verdict(case)
+        for name in ("gather_hangs", "slices_are_of_the_first_copy")
+    ]
+    assert [verdict.status for verdict in verdicts] == ["known", "fail"]
+    assert "not aggregated" in verdicts[1].note

@@ -1,0 +1,96 @@
+"""The pytest plugin and the absltest base class, used from another folder."""
+
+import json
+import sys
+
+import pytest
+from conftest import TESTS, faulty
+
+from distcheck.conformance import suite
+
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
+
+
+def test_there_is_one_item_for_each_case(execute):
+    done = execute(*PYTEST, "--distcheck", "ref.mirrored", "--collect-only")
+    items = [line for line in done.out.splitlines() if line.startswith("ref.mirrored::")]
+    assert len(set(items)) == len(suite.cases())
+
+
+def test_items_run_beside_the_users_own_tests(execute, tmp_path):
+    (tmp_path / "test_mine.py").write_text("def test_checkpoint_save():\n    assert 1 + 1 == 2")
+    selection = "checkpoint_save or checkpoint.resume or run.args_list"
+    done = execute(*PYTEST, "test_mine.py", "--distcheck", "ref.mirrored", "-k", selection)
+    assert done.code == 0
+    assert "2 passed, 1 skipped" in done.out
+
+
+def test_results_are_gathered_from_xdist_workers(execute, tmp_path):
+    options = ("-n", 2, "-k", "merge_call.", "--distcheck-json", "r.json")
+    done = execute(*PYTEST, "--distcheck", "ref.mirrored", *options)
+    assert done.code == 0, done.out
+    results = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert len(results) == len(suite.select("merge_call."))
+
+
+def test_an_unrelated_run_imports_neither_tensorflow_nor_numpy(execute, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "import sys\n"
+        "def test_light():\n"
+        "    assert 'distcheck.conformance.plugin' in sys.modules\n"
+        "    assert not {'tensorflow', 'numpy'} & set(sys.modules)\n"
+    )
+    done = execute(*PYTEST)
+    assert done.code == 0, done.out
+
+
+def test_an_unknown_subject_exits_2(execute):
+    done = execute(*PYTEST, "--distcheck", "ref.mirored")
+    assert done.code == 2
+    assert "Did you mean ref.mirrored?" in done.out + done.err
+    assert "Traceback" not in done.out + done.err
+
+
+@pytest.mark.tensorflow
+def test_a_blocked_item_fails_if_its_cause_was_not_selected(execute):
+    done = execute(*PYTEST, "--distcheck", faulty("gather_is_reversed"), "-k", "gather.tensor")
+    assert done.code == 1
+    assert "FAIL gather.order" in done.out
+    assert "in reverse order" in done.out
+
+
+@pytest.mark.tensorflow
+def test_the_base_class_needs_only_a_factory(execute, tmp_path):
+    (tmp_path / "mine_test.py").write_text(
+        f"""
+import sys
+sys.path.insert(0, {str(TESTS)!r})
+import faults
+from absl.testing import absltest
+from distcheck.conformance import DistributionTestBase
+
+class MineTest(DistributionTestBase):
+    @staticmethod
+    def factory():
+        return faults.gather_is_reversed()
+
+if __name__ == "__main__":
+    absltest.main()
+"""
+    )
+    tests = ("run_args_list_eager", "gather_order_eager", "on_write_none_eager")
+    done = execute(sys.executable, "mine_test.py", *(f"MineTest.test_{name}" for name in tests))
+    assert done.code == 1
+    assert "Ran 3 tests" in done.err
+    assert "(failures=1, skipped=1)" in done.err
+    assert "in reverse order" in done.err
+
+
+def test_the_base_class_has_one_test_for_each_case_under_pytest(execute, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "from distcheck.conformance import DistributionTestBase\n"
+        "class TestMine(DistributionTestBase):\n"
+        "    factory = 'ref.mirrored'\n"
+    )
+    done = execute(*PYTEST, "-k", "test_run_args_list")
+    assert f"1 passed, {len(suite.cases()) - 1} deselected" in done.out

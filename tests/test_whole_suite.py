@@ -1,0 +1,40 @@
+"""No correct strategy is flagged."""
+
+import pytest
+from conftest import faulty
+
+from distcheck.adapters.builtin import MAIN_JOB
+
+pytestmark = pytest.mark.slow
+
+
+def assert_conforms(done):
+    assert done.code == 0, done.out + done.err
+    assert done.statuses() <= {"pass", "known", "unsupported"}
+    assert [r for r in done.run["results"] if "fresh process" in r.get("note", "")] == []
+
+
+@pytest.mark.tensorflow
+def test_the_main_job(distcheck, tmp_path):
+    done = distcheck("run", timeout=1200)
+    assert_conforms(done)
+    assert list(done.run["subjects"]) == MAIN_JOB
+    assert f"HTML report: {tmp_path / 'distcheck-report.html'}" in done.out
+    assert done.err == ""
+    executed = [
+        r for r in done.run["results"] if r["subject"] == "tf.mirrored" and r["status"] == "pass"
+    ]
+    assert len(executed) >= 1000
+    assert sum(r["mode"] != "eager" for r in executed) >= 250
+
+
+@pytest.mark.tensorflow
+def test_an_unusual_subclass_in_reverse_order(distcheck):
+    assert_conforms(distcheck("run", faulty("correct_wide_accumulator"), "--reverse"))
+
+
+@pytest.mark.parametrize("replicas", [1, 5, 8])
+def test_the_reference_at_any_replica_count(distcheck, replicas):
+    subjects = ("ref.mirrored", "ref.central_storage")
+    selection = ("--mode", "eager", "-k", "not large")
+    assert_conforms(distcheck("run", *subjects, "--replicas", replicas, *selection))
