@@ -48,8 +48,9 @@ class Expectation(Table):
         for pattern in patterns:
             check = suite.checks().get(_parse(pattern)[0])
             if not check or not any(_covers(pattern, case) for case in check.cases):
-                known = [case.id for case in check.cases] if check else suite.checks()
-                raise ValueError(f"there is no case {pattern}.{suggest(pattern, known)}")
+                hint = suggest(pattern.partition("[")[0], suite.checks())
+                hint = suggest(pattern, [case.id for case in check.cases]) if check else hint
+                raise ValueError(f"there is no case {pattern}.{hint}")
         return patterns
 
     def covers(self, case: Case) -> bool:

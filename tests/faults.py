@@ -178,7 +178,7 @@ def unknown_rows_are_taken_as_equal(original, reduce_op, value, axis):
 
 @fault("gather.order", "strategy.gather")
 def gather_is_reversed(original, value, axis):
-    return tf.reverse(original(value, axis), [axis])
+    return original(values.PerReplica(value.values[::-1]), axis)
 
 
 _last = {}
@@ -364,14 +364,12 @@ saving_fault(
     "mirrored",
     save=lambda v: tf.cast(tf.cast(v.values[0], tf.float16), v.dtype),
 )
-
-
-@fault("checkpoint.resume", "extended._create_variable")
-def restored_slots_start_at_zero(original, creator, **kwargs):
-    variable = original(creator, **kwargs)
-    if "Momentum" in variable.name:
-        variable.assign(tf.zeros(variable.shape))
-    return variable
+saving_fault(
+    "slots_are_saved_as_zeros",
+    "checkpoint.resume",
+    "mirrored",
+    save=lambda v: v.values[0] * (1 if v.trainable else 0),
+)
 
 
 @fault("saved_model.save", "mirrored._export_to_saved_model_graph")

@@ -1,6 +1,7 @@
 """The suite's own assertions can fail."""
 
 import json
+import socket
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from distcheck.adapters.modes import Eager
 from distcheck.conformance.checks.samples import delicate, truth
 from distcheck.conformance.records import LARGE, Replicas
+from distcheck.conformance.runner.channel import Channel, wait
 from distcheck.conformance.runner.group import Attempt
 from distcheck.conformance.runner.judge import judge
 from distcheck.conformance.trial import Trial
@@ -93,3 +95,15 @@ def test_the_bound_admits_any_order_and_rejects_half_precision(op, replicas):
         assert np.abs(sum(rng.permutation(values) * scale) - stated).max() <= bound
     narrowed = stated.astype("float16").astype("float32")
     assert np.abs(narrowed - stated).max() > bound
+
+
+def test_two_messages_that_arrive_together_are_both_seen():
+    sender, receiver = map(Channel, socket.socketpair())
+    sender.send("hello")
+    sender.send("ready")
+    assert receiver.receive() == "hello"
+    assert wait([receiver], 0) == [receiver]
+    assert receiver.receive() == "ready"
+    assert wait([receiver], 0) == []
+    sender.close()
+    receiver.close()

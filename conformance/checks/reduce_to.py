@@ -42,6 +42,7 @@ from distcheck.conformance.checks.samples import (
     SEVERAL_MIB,
     SHAPES,
     Array,
+    delicate,
     dims,
     distinct,
     marks,
@@ -315,6 +316,18 @@ def order(t: Trial, op: str, count: int) -> None:
     """`batch_reduce_to` returns one result for each pair, in the order of the pairs."""
     count = count if t.mode == "eager" else min(count, 9)
     expect_batch(t, op, [distinct(t.replicas, leaf_shape(i), salt=i) for i in range(count)])
+
+
+@check(
+    "batch_reduce_to.integers",
+    BATCH_SOURCE,
+    after=["batch_reduce_to.order"],
+    modes=ONLY_EAGER,
+    dtype=("int64", "int32"),
+)
+def integers(t: Trial, dtype: str) -> None:
+    """A batch may hold several integer values."""
+    expect_batch(t, "sum", [delicate(t.replicas, dtype), marks(t.replicas, dtype)])
 
 
 @check(

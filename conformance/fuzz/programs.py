@@ -50,6 +50,8 @@ class _Writer:
         self._shape = draw(st.lists(st.integers(1, 3), min_size=1, max_size=3))
         self._floats = self._dtype.startswith("float")
         self._ops = ["SUM", "MEAN"] if self._floats else ["SUM"]
+        # TensorFlow refuses several int32 values at once: see `batch_reduce_to.integers`.
+        self._batches = self._dtype != "int32"
         self._variables: list[_Value] = []
         self._locals: list[_Value] = []
 
@@ -163,7 +165,9 @@ class _Writer:
         op = self._pick(self._ops)
         (a, a_size), (b, b_size) = self._operand(op), self._operand(op)
         value, index = self._pick(
-            [(a, ""), (f"[{a}, {b}]", "[1]"), (f"{{'b': {a}, 'a': ({b},)}}", "['b']")]
+            [(a, ""), (f"[{a}, {b}]", "[1]"), (f"{{'b': {a}, 'a': ({b},)}}", "['b']")][
+                : None if self._batches else 1
+            ]
         )
         return self._define(f"t.context.all_reduce('{op}', {value}){index}", max(a_size, b_size))
 
@@ -174,7 +178,7 @@ class _Writer:
             [
                 "lambda s, x: x",
                 f"lambda s, x: s.extended.reduce_to('{op}', x, x)",
-                f"lambda s, x: s.extended.batch_reduce_to('{op}', [(x, x), (x, x)])[1]",
+                f"lambda s, x: s.extended.batch_reduce_to('{op}', [(x, x)] * {1 + self._batches})[-1]",
                 f"lambda s, x: s.reduce('{op}', x, None)",
                 "lambda s, x: s.run(lambda y: y * -1, (x,))",
             ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import selectors
 import socket
 from typing import Any
 
@@ -14,6 +15,11 @@ class Channel:
 
     def fileno(self) -> int:
         return self._socket.fileno()
+
+    @property
+    def has_message(self) -> bool:
+        """Whether one came in behind the last. The socket then shows nothing to read."""
+        return b"\n" in self._buffer
 
     def send(self, message: Any) -> None:
         self._socket.settimeout(None)
@@ -38,3 +44,13 @@ class Channel:
 
     def close(self) -> None:
         self._socket.close()
+
+
+def wait(channels: list[Channel], timeout: float) -> list[Channel]:
+    """Returns the channels that have something to read, as soon as there is one."""
+    if buffered := [channel for channel in channels if channel.has_message]:
+        return buffered
+    with selectors.DefaultSelector() as selector:
+        for channel in channels:
+            selector.register(channel, selectors.EVENT_READ, channel)
+        return [key.data for key, _ in selector.select(timeout)]

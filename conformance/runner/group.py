@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import secrets
-import selectors
 import shutil
 import signal
 import socket
@@ -19,7 +18,7 @@ from typing import Any
 
 from distcheck.adapters.subjects import CannotRun, Subject
 from distcheck.conformance.cases import Case
-from distcheck.conformance.runner.channel import Channel
+from distcheck.conformance.runner.channel import Channel, wait
 from distcheck.conformance.runner.nursery import Nursery
 from distcheck.reports.model import Status
 
@@ -141,19 +140,16 @@ class Group:
     def _gather(self, deadline: float, final: str) -> list[dict[str, Any]]:
         """Returns one message from each rank, or just the first that has the key `final`."""
         replies: dict[int, dict[str, Any]] = {}
-        with selectors.DefaultSelector() as selector:
-            for rank, channel in enumerate(self._channels):
-                selector.register(channel, selectors.EVENT_READ, rank)
-            while len(replies) < len(self._channels):
-                ready = selector.select(min(deadline - time.monotonic(), 1.0))
-                if not ready and any(map(self._nursery.has_ended, self._started)):
-                    raise EOFError  # A process that it started still holds its socket.
-                if not ready and time.monotonic() >= deadline:
-                    raise TimeoutError
-                for key, _ in ready:
-                    replies[key.data] = self._channels[key.data].receive(STARTUP_SECONDS)
-                    if final in replies[key.data]:
-                        return [replies[key.data]]
+        while waiting := [c for rank, c in enumerate(self._channels) if rank not in replies]:
+            ready = wait(waiting, min(deadline - time.monotonic(), 1.0))
+            if not ready and any(map(self._nursery.has_ended, self._started)):
+                raise EOFError  # A process that it started still holds its socket.
+            if not ready and time.monotonic() >= deadline:
+                raise TimeoutError
+            for channel in ready:
+                reply = replies[self._channels.index(channel)] = channel.receive(STARTUP_SECONDS)
+                if final in reply:
+                    return [reply]
         return [replies[rank] for rank in sorted(replies)]
 
     def _how_it_ended(self) -> str:
