@@ -75,9 +75,9 @@ def check(
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Declares a clause. The first paragraph of the check's docstring is its sentence.
 
-    `source` names what promises it, without the `tf.distribute.` in front. `after` lists the clauses that the check relies on: if one
-    is broken, this one is blocked. Any other keyword is a parameter with its values, the most
-    ordinary first.
+    `source` names what promises it, without the `tf.distribute.` in front. `after` lists the
+    clauses that the check relies on: if one is broken, this one is blocked. Any other keyword is
+    a parameter with its values, the most ordinary first.
     """
 
     def declare(function: Callable[..., None]) -> Callable[..., None]:
@@ -109,7 +109,7 @@ def _covering(parameters: Mapping[str, Sequence[Any]], strength: int) -> list[Pa
     rows = list(itertools.product(*parameters.values()))
     strength = min(strength, len(parameters))
     fresh = {row: set(itertools.combinations(enumerate(row), strength)) for row in rows}
-    chosen = []
+    chosen: list[Parameters] = []
     while fresh[best := max(rows, key=lambda row: len(fresh[row]))]:
         chosen.append(dict(zip(parameters, best, strict=True)))
         covered = set(fresh[best])

@@ -33,9 +33,9 @@ class Expectation(Table):
     """Each is a clause, or a clause with some or all of its parameters."""
     reason: str = Field(min_length=1)
     kind: Annotated[Literal["bug", "intended"], one_of(["bug", "intended"])] = "bug"
-    subjects: Strings = []
-    modes: Annotated[Strings, one_of(MODES)] = []
-    outcomes: Strings = []
+    subjects: Strings = Field(default_factory=list)
+    modes: Annotated[Strings, one_of(MODES)] = Field(default_factory=list)
+    outcomes: Strings = Field(default_factory=list)
     replicas: Range = ""
     tensorflow: Range = ""
     keras: Range = ""
@@ -70,7 +70,7 @@ class Expectation(Table):
 
 class _File(Table):
     format: Literal[1] = 1
-    known: list[Expectation] = []
+    known: list[Expectation] = Field(default_factory=list)
 
 
 @functools.cache

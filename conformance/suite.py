@@ -44,7 +44,7 @@ def prerequisites(case: Case) -> list[Case]:
 
 
 def scouts(case: Case) -> list[Case]:
-    """The cases whose hang says that `case` would hang: its clause's first, and first in its mode."""
+    """If one of these hangs, so would `case`: its clause's first case, and first in its mode."""
     siblings = case.check.cases
     first_in_mode = next(other for other in siblings if other.mode == case.mode)
     return [other for other in dict.fromkeys([siblings[0], first_in_mode]) if other is not case]

@@ -37,7 +37,7 @@ class Trial:
         """Returns every worker's value, by a route that is not under test."""
         self.observations: list[dict[str, Any]] = []
         self.spoiled = False
-        """Whether the worker must be replaced, as after a failed op: it aborts later collectives."""
+        """Whether the worker must be replaced, as when a failed op aborts all collectives."""
         self._executor = executor
         self._inputs: Any = None
 

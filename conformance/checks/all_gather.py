@@ -40,7 +40,7 @@ def all_gather(t: Trial, value: Value, axis: int) -> Value:
 
 @check("all_gather.order", SOURCE, after=["merge_call.result"], needs=NEEDS, modes=EVERY_MODE)
 def order(t: Trial) -> None:
-    """`all_gather` gives every replica the values of all replicas, joined along axis 0 in the order of their ids."""
+    """`all_gather` gives every replica all replicas' values, joined in the order of their ids."""
     expect_joined(t, all_gather, distinct(t.replicas, (2, 3)), 0)
 
 
@@ -69,7 +69,7 @@ def along_axis(t: Trial, shape: str, axis: int) -> None:
     axis=(0, 1),
 )
 def uneven_rows(t: Trial, rows: str, axis: int) -> None:
-    """In `all_gather` the lengths along the axis may differ or be zero: nothing is padded or cut."""
+    """In `all_gather` the lengths along the axis may differ or be zero: no row is added."""
     expect_joined(
         t, all_gather, [x.swapaxes(0, axis) for x in uneven(t.replicas, rows, (2,))], axis
     )
@@ -89,7 +89,7 @@ def all_empty(t: Trial) -> None:
     sample=("int32", "int64", "float32", "float64", "non_finite", "zeros"),
 )
 def exact(t: Trial, sample: str) -> None:
-    """`all_gather` only moves values: large integers, NaN, zeros and repeats arrive as they were."""
+    """`all_gather` only moves values: large integers, NaN, zeros and repeats arrive unchanged."""
     expect_joined(t, all_gather, to_move(t.replicas, sample), 0)
 
 

@@ -78,7 +78,7 @@ def all_reduce(t: Trial, op: Any, value: Value) -> Value:
     dtype=COMMON,
 )
 def all_reduce_sum(t: Trial, dtype: str) -> None:
-    """With SUM, `all_reduce` gives every replica the element-wise sum over all replicas, in the same dtype."""
+    """With SUM, `all_reduce` gives every replica the sum over all replicas, in its dtype."""
     expect_combined(t, all_reduce, "sum", marks(t.replicas, dtype))
 
 
@@ -86,7 +86,7 @@ def all_reduce_sum(t: Trial, dtype: str) -> None:
     "all_reduce.mean", SOURCE, after=["all_reduce.sum"], needs=NEEDS, modes=EVERY_MODE, dtype=FLOATS
 )
 def all_reduce_mean(t: Trial, dtype: str) -> None:
-    """With MEAN, `all_reduce` gives every replica that sum divided by the number of replicas."""
+    """With MEAN, `all_reduce` gives every replica that sum divided by the replica count."""
     expect_combined(t, all_reduce, "mean", marks(t.replicas, dtype))
 
 
@@ -115,13 +115,13 @@ def all_reduce_large(t: Trial, op: str) -> None:
 
 @check("all_reduce.precision", SOURCE, after=BASIC, needs=NEEDS, sample=(*DELICATE, *LONG))
 def all_reduce_precision(t: Trial, sample: str) -> None:
-    """`all_reduce` loses no more than the rounding of the value's own dtype, and of integers nothing."""
+    """`all_reduce` keeps the precision of the value's own dtype, and integers exact."""
     expect_precise(t, all_reduce, sample)
 
 
 @check("all_reduce.non_finite", SOURCE, after=BASIC, needs=NEEDS, op=OPS)
 def all_reduce_non_finite(t: Trial, op: str) -> None:
-    """In `all_reduce`, NaN and infinity reach the result, in their own element and no other."""
+    """In `all_reduce`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, all_reduce, op, non_finite(t.replicas))
 
 
@@ -154,7 +154,7 @@ def all_reduce_sparse(t: Trial, op: str, rows: str) -> None:
 
 @check("all_reduce.repeat", SOURCE, after=[*BASIC, "run.repeat"], needs=NEEDS, op=OPS)
 def all_reduce_repeat(t: Trial, op: str) -> None:
-    """Each call of `all_reduce` combines that call's values, and leaves its input as it was."""
+    """Each call of `all_reduce` combines that call's values, and leaves them unchanged."""
     expect_fresh_results(t, all_reduce, op)
     expect_input_unchanged(t, all_reduce, op)
 

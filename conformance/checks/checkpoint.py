@@ -54,7 +54,7 @@ def without_strategy(t: Trial, v: Value) -> Any:
     aggregation=("none", "sum"),
 )
 def save(t: Trial, sample: str, aggregation: str) -> None:
-    """A checkpoint holds a variable's current value once, so it can be restored with no strategy."""
+    """A checkpoint holds a variable's current value once, and restores with no strategy."""
     (value,) = delicate(1, sample)
     v = t.variable(value * 0, aggregation=aggregation)
     v.assign(value)

@@ -33,7 +33,7 @@ PARTIAL = ["dataset.partial_batch"]
 
 @check("dataset.order", SOURCE, after=["run.result"])
 def order(t: Trial) -> None:
-    """Each global batch is split evenly among the replicas, in order, and every row appears once."""
+    """Each global batch is split evenly among the replicas, in order, with every row once."""
     rows, batch = numbered(8 * t.replicas), 2 * t.replicas
     t.expect(t.batches(distribute(t, rows, batch)), split(rows, batch, t.replicas))
 
@@ -128,7 +128,7 @@ def end(t: Trial) -> None:
 
 @check("dataset.optional", "DistributedIterator.get_next_as_optional", after=PARTIAL)
 def optional(t: Trial) -> None:
-    """`get_next_as_optional` has a value for every batch, a partial one too, and then never again."""
+    """`get_next_as_optional` has a value for every batch, a partial one too, and then none."""
     batch, rows = 2 * t.replicas, numbered(4 * t.replicas + 1)
     iterator = iter(distribute(t, rows, batch))
 

@@ -50,11 +50,12 @@ def contexts(t: Trial) -> list[Any]:
 
 @check(
     "dataset_fn.context",
-    "InputContext.num_input_pipelines, InputContext.input_pipeline_id, InputContext.num_replicas_in_sync",
+    "InputContext.num_input_pipelines, InputContext.input_pipeline_id, "
+    "InputContext.num_replicas_in_sync",
     modes=ONLY_EAGER,
 )
 def input_context(t: Trial) -> None:
-    """The function is called once on each worker, and told which it is and how many replicas sync."""
+    """The function is called once on each worker, and told which, and the replica count."""
     got = [
         [c.input_pipeline_id, c.num_input_pipelines, c.num_replicas_in_sync] for c in contexts(t)
     ]
@@ -68,7 +69,7 @@ def input_context(t: Trial) -> None:
     modes=ONLY_EAGER,
 )
 def batch_size(t: Trial) -> None:
-    """`get_per_replica_batch_size` divides by the replica count, and a remainder is a ValueError."""
+    """`get_per_replica_batch_size` divides by the replica count; a remainder is a ValueError."""
     share = contexts(t)[0].get_per_replica_batch_size
     t.expect([share(t.replicas), share(6 * t.replicas)], [1, 6])
     if t.replicas > 1:

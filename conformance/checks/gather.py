@@ -36,7 +36,7 @@ def gather(t: Trial, value: Value, axis: int) -> Value:
 
 @check("gather.order", SOURCE, after=["run.args"], modes=WITH_GRAPH)
 def order(t: Trial) -> None:
-    """`gather` gives the values of all replicas, joined along axis 0 in the order of their ids."""
+    """`gather` gives all replicas' values, joined in the order of their ids."""
     expect_joined(t, gather, distinct(t.replicas, (2, 3)), 0)
 
 
@@ -57,7 +57,7 @@ def along_axis(t: Trial, shape: str, axis: int) -> None:
     axis=(0, 1),
 )
 def uneven_rows(t: Trial, rows: str, axis: int) -> None:
-    """In `gather` the lengths along the axis may differ or be zero: nothing is padded or cut."""
+    """In `gather` the lengths along the axis may differ or be zero: no row is added."""
     expect_joined(t, gather, [x.swapaxes(0, axis) for x in uneven(t.replicas, rows, (2,))], axis)
 
 
@@ -74,7 +74,7 @@ def all_empty(t: Trial) -> None:
     sample=("int32", "int64", "float32", "float64", "non_finite", "zeros"),
 )
 def exact(t: Trial, sample: str) -> None:
-    """`gather` only moves values: large integers, NaN, zeros and repeats arrive as they were."""
+    """`gather` only moves values: large integers, NaN, zeros and repeats arrive unchanged."""
     expect_joined(t, gather, to_move(t.replicas, sample), 0)
 
 

@@ -166,7 +166,7 @@ def delicate_values(t: Trial, sample: str) -> None:
     aggregation=("sum", "mean"),
 )
 def accumulate(t: Trial, aggregation: str) -> None:
-    """Read after each step, a variable that began at zero is the aggregate of all updates so far."""
+    """After each step, a variable that began at zero reads as the aggregate of all updates."""
     v = t.variable(START * 0, on_read=True, aggregation=aggregation)
     step, so_far = t.step(lambda x: v.assign_add(t.tf.identity(x))), []
     for call in range(1, 4):

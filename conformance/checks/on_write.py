@@ -189,7 +189,7 @@ def delicate_values(t: Trial, aggregation: str, sample: str) -> None:
     seen=("returned", "read"),
 )
 def visible(t: Trial, aggregation: str, seen: str) -> None:
-    """Right after an update, every replica sees the aggregated result, and earlier reads keep theirs."""
+    """Every replica sees the aggregated result of an update at once. Earlier reads stay."""
     v, values = t.variable(START, aggregation=aggregation), distinct(t.replicas)
 
     def step() -> Value:

@@ -74,13 +74,13 @@ def expect_along(t: Trial, op: str, values: list[Array], axis: Any) -> None:
 
 @check("reduce.sum", SOURCE, after=["reduce_to.sum"], modes=EVERY_MODE, dtype=COMMON)
 def reduce_sum(t: Trial, dtype: str) -> None:
-    """With SUM, `reduce` without an axis gives the element-wise sum over all replicas, in the same dtype."""
+    """With SUM, `reduce` without an axis gives the sum over all replicas, in its dtype."""
     expect_combined(t, reduce, "sum", marks(t.replicas, dtype))
 
 
 @check("reduce.mean", SOURCE, after=["reduce.sum"], modes=EVERY_MODE, dtype=FLOATS)
 def reduce_mean(t: Trial, dtype: str) -> None:
-    """With MEAN, `reduce` without an axis gives that sum divided by the number of replicas."""
+    """With MEAN, `reduce` without an axis gives that sum divided by the replica count."""
     expect_combined(t, reduce, "mean", marks(t.replicas, dtype))
 
 
@@ -107,13 +107,13 @@ def reduce_large(t: Trial, op: str) -> None:
 
 @check("reduce.precision", SOURCE, after=REDUCE, sample=(*DELICATE, *LONG))
 def reduce_precision(t: Trial, sample: str) -> None:
-    """`reduce` loses no more than the rounding of the value's own dtype, and of integers nothing."""
+    """`reduce` keeps the precision of the value's own dtype, and integers exact."""
     expect_precise(t, reduce, sample)
 
 
 @check("reduce.non_finite", SOURCE, after=REDUCE, op=OPS)
 def reduce_non_finite(t: Trial, op: str) -> None:
-    """In `reduce`, NaN and infinity reach the result, in their own element and no other."""
+    """In `reduce`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, reduce, op, non_finite(t.replicas))
 
 
@@ -139,7 +139,7 @@ def reduce_sparse(t: Trial, op: str, rows: str) -> None:
 
 @check("reduce.repeat", SOURCE, after=[*REDUCE, "run.repeat"], op=OPS)
 def reduce_repeat(t: Trial, op: str) -> None:
-    """Each call of `reduce` combines that call's values, and leaves its input as it was."""
+    """Each call of `reduce` combines that call's values, and leaves them unchanged."""
     expect_fresh_results(t, reduce, op)
     expect_input_unchanged(t, reduce, op)
 

@@ -68,13 +68,13 @@ def batch_reduce_to(t: Trial, op: Any, value: Value) -> Value:
 
 @check("reduce_to.sum", SOURCE, after=["run.args"], modes=WITH_GRAPH, dtype=COMMON)
 def reduce_to_sum(t: Trial, dtype: str) -> None:
-    """With SUM, `reduce_to` gives each destination the element-wise sum over all replicas, in the same dtype."""
+    """With SUM, `reduce_to` gives each destination the sum over all replicas, in its dtype."""
     expect_combined(t, reduce_to, "sum", marks(t.replicas, dtype))
 
 
 @check("reduce_to.mean", SOURCE, after=["reduce_to.sum"], modes=WITH_GRAPH, dtype=FLOATS)
 def reduce_to_mean(t: Trial, dtype: str) -> None:
-    """With MEAN, `reduce_to` gives each destination that sum divided by the number of replicas."""
+    """With MEAN, `reduce_to` gives each destination that sum divided by the replica count."""
     expect_combined(t, reduce_to, "mean", marks(t.replicas, dtype))
 
 
@@ -101,13 +101,13 @@ def reduce_to_large(t: Trial, op: str) -> None:
 
 @check("reduce_to.precision", SOURCE, after=REDUCE_TO, sample=(*DELICATE, *LONG))
 def reduce_to_precision(t: Trial, sample: str) -> None:
-    """`reduce_to` loses no more than the rounding of the value's own dtype, and of integers nothing."""
+    """`reduce_to` keeps the precision of the value's own dtype, and integers exact."""
     expect_precise(t, reduce_to, sample)
 
 
 @check("reduce_to.non_finite", SOURCE, after=REDUCE_TO, op=OPS)
 def reduce_to_non_finite(t: Trial, op: str) -> None:
-    """In `reduce_to`, NaN and infinity reach the result, in their own element and no other."""
+    """In `reduce_to`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, reduce_to, op, non_finite(t.replicas))
 
 
@@ -133,7 +133,7 @@ def reduce_to_sparse(t: Trial, op: str, rows: str) -> None:
 
 @check("reduce_to.repeat", SOURCE, after=[*REDUCE_TO, "run.repeat"], op=OPS)
 def reduce_to_repeat(t: Trial, op: str) -> None:
-    """Each call of `reduce_to` combines that call's values, and leaves its input as it was."""
+    """Each call of `reduce_to` combines that call's values, and leaves them unchanged."""
     expect_fresh_results(t, reduce_to, op)
     expect_input_unchanged(t, reduce_to, op)
 
@@ -199,7 +199,7 @@ def options(t: Trial, op: str) -> None:
 
 @check("batch_reduce_to.sum", BATCH_SOURCE, after=["reduce_to.sum"], modes=WITH_GRAPH, dtype=COMMON)
 def batch_reduce_to_sum(t: Trial, dtype: str) -> None:
-    """With SUM, `batch_reduce_to` gives each destination the element-wise sum over all replicas, in the same dtype."""
+    """With SUM, `batch_reduce_to` gives each destination the sum over all replicas."""
     expect_combined(t, batch_reduce_to, "sum", marks(t.replicas, dtype))
 
 
@@ -211,7 +211,7 @@ def batch_reduce_to_sum(t: Trial, dtype: str) -> None:
     dtype=FLOATS,
 )
 def batch_reduce_to_mean(t: Trial, dtype: str) -> None:
-    """With MEAN, `batch_reduce_to` gives each destination that sum divided by the number of replicas."""
+    """With MEAN, `batch_reduce_to` gives that sum divided by the replica count."""
     expect_combined(t, batch_reduce_to, "mean", marks(t.replicas, dtype))
 
 
@@ -240,13 +240,13 @@ def batch_reduce_to_large(t: Trial, op: str) -> None:
 
 @check("batch_reduce_to.precision", BATCH_SOURCE, after=BATCH_REDUCE_TO, sample=(*DELICATE, *LONG))
 def batch_reduce_to_precision(t: Trial, sample: str) -> None:
-    """`batch_reduce_to` loses no more than the rounding of the value's own dtype, and of integers nothing."""
+    """`batch_reduce_to` keeps the precision of the value's own dtype, and integers exact."""
     expect_precise(t, batch_reduce_to, sample)
 
 
 @check("batch_reduce_to.non_finite", BATCH_SOURCE, after=BATCH_REDUCE_TO, op=OPS)
 def batch_reduce_to_non_finite(t: Trial, op: str) -> None:
-    """In `batch_reduce_to`, NaN and infinity reach the result, in their own element and no other."""
+    """In `batch_reduce_to`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, batch_reduce_to, op, non_finite(t.replicas))
 
 
@@ -280,7 +280,7 @@ def batch_reduce_to_sparse(t: Trial, op: str, rows: str) -> None:
 
 @check("batch_reduce_to.repeat", BATCH_SOURCE, after=[*BATCH_REDUCE_TO, "run.repeat"], op=OPS)
 def batch_reduce_to_repeat(t: Trial, op: str) -> None:
-    """Each call of `batch_reduce_to` combines that call's values, and leaves its input as it was."""
+    """Each call of `batch_reduce_to` combines that call's values, and leaves them unchanged."""
     expect_fresh_results(t, batch_reduce_to, op)
     expect_input_unchanged(t, batch_reduce_to, op)
 

@@ -161,7 +161,7 @@ OPTIMIZED = ["training.optimizer"]
 
 @check("training.momentum", OPTIMIZER, after=[*OPTIMIZED, "update.slots"])
 def momentum(t: Trial) -> None:
-    """An optimizer's slots and the global step advance once in each step, alike on every replica."""
+    """An optimizer's slots and the global step advance once a step, alike on every replica."""
     train, values = t.tf.compat.v1.train, distinct(t.replicas)
     v = t.variable([0.0] * 3)
     with t.strategy.scope():

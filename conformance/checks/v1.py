@@ -43,7 +43,7 @@ def counting(t: Trial, steps: int) -> list[Replicas]:
     modes=BOTH,
 )
 def input_fn(t: Trial) -> None:
-    """An input function's iterator feeds the replicas in turn, ends, and can be initialised again."""
+    """An input function's iterator feeds the replicas in turn, ends, and can start again."""
     seen: list[list[int]] = []
 
     def make(context: Any) -> Value:

@@ -106,7 +106,7 @@ def copies(t: Trial, sync: str) -> None:
     context=("replica", "cross_replica", "outside"),
 )
 def read(t: Trial, how: str, context: str) -> None:
-    """A variable reads the same by any means, on a replica, across replicas and outside the scope."""
+    """A variable reads the same by any means: on a replica, across them, outside the scope."""
     (value,) = distinct(1, (3, 2))
     v = t.variable(value)
     ways: dict[str, tuple[Callable[[], Value], Array]] = {

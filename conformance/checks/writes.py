@@ -19,7 +19,7 @@ def assigned(method: str, old: Array, new: Array) -> Array:
 def aggregated(
     aggregation: str, values: Sequence[Array], onto: Array | float = 0
 ) -> tuple[Array, float]:
-    """Returns the combined value, and the rounding allowed once it has been added `onto` another."""
+    """Returns the combined value, and the rounding allowed once it is added `onto` another."""
     if aggregation == "only_first_replica":
         return values[0], 0.0
     total, bound = truth(aggregation, values)

@@ -174,11 +174,12 @@ class _Writer:
     def _merge_call(self) -> str:
         op = self._pick(self._ops)
         x, size = self._operand(op)
+        pairs = "[(x, x), (x, x)]" if self._batches else "[(x, x)]"
         merge = self._pick(
             [
                 "lambda s, x: x",
                 f"lambda s, x: s.extended.reduce_to('{op}', x, x)",
-                f"lambda s, x: s.extended.batch_reduce_to('{op}', [(x, x)] * {1 + self._batches})[-1]",
+                f"lambda s, x: s.extended.batch_reduce_to('{op}', {pairs})[-1]",
                 f"lambda s, x: s.reduce('{op}', x, None)",
                 "lambda s, x: s.run(lambda y: y * -1, (x,))",
             ]

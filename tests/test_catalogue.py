@@ -1,0 +1,113 @@
+"""The catalogue is complete, every check can fail, and the docs say what the code does."""
+
+import json
+import re
+import runpy
+import sys
+
+import pytest
+from conftest import ROOT, TESTS
+from faults import FAULTS
+
+from distcheck.conformance import suite
+from distcheck.conformance.cases import _covering
+from distcheck.conformance.user_files import read_toml
+
+WALK = """
+import inspect, json, tensorflow as tf
+
+def walk(module, prefix):
+    for name, member in vars(module).items():
+        if name.startswith("_"):
+            continue
+        if inspect.ismodule(member):
+            yield from walk(member, f"{prefix}{name}.")
+            continue
+        yield prefix + name
+        if inspect.isclass(member) and not issubclass(member, tuple):
+            public = [base for base in (tf.distribute.Strategy, tf.distribute.CrossDeviceOps)
+                      if issubclass(member, base) and member is not base]
+            for method in dir(member):
+                own = not any(hasattr(base, method) for base in public)
+                if own and not method.startswith("_") and not method.isupper():
+                    yield f"{prefix}{name}.{method}"
+
+print(json.dumps(sorted(walk(tf.distribute, ""))))
+"""
+
+
+def table(page, heading):
+    """The names in backticks in the first two columns of the table under a heading."""
+    text = (ROOT / "docs" / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    rows = [line.split("|")[1:3] for line in text.splitlines() if line.startswith("| `")]
+    assert rows
+    return [[re.findall("`([^`]+)`", cell) for cell in row] for row in rows]
+
+
+@pytest.mark.tensorflow
+def test_every_public_symbol_has_a_clause_or_a_reason(execute):
+    symbols = json.loads(execute(sys.executable, "-c", WALK).out)
+    assert "Strategy.reduce" in symbols
+    sources = {
+        source.removeprefix("tf.distribute.")
+        for check in suite.checks().values()
+        for source in check.source.split(", ")
+    }
+    excused = [
+        name for names, _ in table("coverage.md", "Symbols with no clause") for name in names
+    ]
+    missing = [
+        symbol
+        for symbol in symbols
+        if not any(f"{source}.".startswith(f"{symbol}.") for source in sources)
+        and not any(f"{symbol}.".startswith(f"{name}.") for name in excused)
+    ]
+    assert missing == []
+
+
+def test_the_checks_named_for_upstream_helpers_exist():
+    rows = table("coverage.md", "TensorFlow's strategy test library")
+    assert all(clauses for _, clauses in rows)
+    assert {clause for _, clauses in rows for clause in clauses} <= suite.checks().keys()
+
+
+def test_every_check_has_a_fault_that_it_catches():
+    shown = read_toml(ROOT / "tools" / "witnesses.toml").keys() | FAULTS.values()
+    assert shown == suite.checks().keys()
+
+
+def test_every_clause_is_a_sentence_with_a_source():
+    for check in suite.checks().values():
+        assert check.text.endswith("."), check.clause
+        assert check.source, check.clause
+
+
+def test_released_case_ids_still_exist():
+    ids = {case.id for case in suite.cases()}
+    assert set((TESTS / "data" / "case_ids.txt").read_text().split()) - ids == set()
+    assert len({(case.id, case.mode) for case in suite.cases()}) == len(suite.cases())
+
+
+def test_parameters_are_combined_pairwise():
+    parameters = {"a": range(4), "b": range(3), "c": range(3), "d": range(2)}
+    rows = _covering(parameters, 2)
+    assert len(rows) < 18
+    for x in parameters:
+        for y in parameters.keys() - {x}:
+            assert len({(r[x], r[y]) for r in rows}) == len(parameters[x]) * len(parameters[y])
+
+
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(ROOT / "tools" / "write_docs.py"))["pages"]().items():
+        assert path.read_text() == text, "run `tox -e docs`"
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = (ROOT / ".ci" / "run").read_text().splitlines()[-1]
+    assert f"\n{command}\n" in (ROOT / "README.md").read_text()
