@@ -88,7 +88,8 @@ class Suite:
             self._pool.close()
         if hasattr(session.config, "workerinput") or not self._shipped:
             return
-        found, subjects, environment = {}, {}, {}
+        found, subjects = {}, {}
+        environment: dict[str, str] = {}
         for entry in self._shipped:
             environment |= entry["environment"]
             for result in map(Result.model_validate_json, entry["results"]):

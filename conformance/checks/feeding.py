@@ -14,7 +14,7 @@ from distcheck.conformance.trial import Trial, Value
 
 def numbered(rows: int) -> Array:
     """Rows that are not in sorted order, and of which none is zero, the usual padding."""
-    return (np.arange(rows, dtype="int64") * 7 + 3) % 1009 + 1
+    return np.asarray((np.arange(rows, dtype="int64") * 7 + 3) % 1009 + 1)
 
 
 def distribute(t: Trial, rows: Value, batch: int, **options: Any) -> Value:

@@ -98,9 +98,8 @@ def result_structure(t: Trial, structure: str) -> None:
         forms.append(type(merged).__name__)
         return merged
 
-    t.expect(
-        t.collect(launch), [build(structure, lambda i, r=r: part(i)[r]) for r in range(t.replicas)]
-    )  # type: ignore[misc]
+    by_replica = zip(*map(part, range(3)), strict=True)
+    t.expect(t.collect(launch), [build(structure, own.__getitem__) for own in by_replica])
     t.expect(forms[0], type(build(structure, str)).__name__, "type")
 
 

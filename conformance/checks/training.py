@@ -62,7 +62,7 @@ def default_batch(t: Trial, rows: str) -> None:
     losses = uneven(t.replicas, rows)
     stated = [np.float32(x.sum() / max(len(x) * t.replicas, 1)) for x in losses]
     got = t.run(lambda: t.tf.nn.compute_average_loss(t.mine(losses)))
-    t.expect(got, stated, bound=2 * EPS * max(stated))
+    t.expect(got, stated, bound=2 * EPS * float(max(stated)))
 
 
 @check(

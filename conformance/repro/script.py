@@ -54,8 +54,8 @@ def script(subject: Subject, case: Case, twin: Sequence[Any] = ()) -> str:
         strategy = f"{build.__name__}(tf, {devices.__name__}(tf, {device_count(subject)}))"
     executor = EXECUTORS[case.mode]
     check = Symbol(*case.check.address.rsplit(":", 1))
-    others = [_symbol(f) for f in [Trial, executor, reproduce, *helpers]]
-    definitions, name = bundle(check, others)
+    helpers += [Trial, executor, reproduce]
+    definitions, name = bundle(check, [_symbol(helper) for helper in helpers])
     arguments = "".join(f", {key}={value!r}" for key, value in case.parameters.items())
     header = [
         f"{case.id} on {subject.name}, in mode {case.mode}.",

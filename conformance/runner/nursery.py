@@ -45,7 +45,7 @@ class Nursery:
         with theirs, (folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 [*python(__name__), json.dumps(settings)],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
                 env={"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", **os.environ},
