@@ -12,6 +12,8 @@ from distcheck.reference.strategies import base as _base
 from distcheck.reference.strategies import combining as _combining
 from distcheck.reference.strategies import current as _current
 from distcheck.reference.strategies import local as _local
+from distcheck.reference.strategies import parameter_server as _servers
+from distcheck.reference.strategies import tpu as _tpu
 from distcheck.reference.tensor import core as _core
 from distcheck.reference.tensor import data as _data
 from distcheck.reference.tensor import errors, nest
@@ -19,6 +21,7 @@ from distcheck.reference.tensor import ops as _ops
 from distcheck.reference.tensor.core import IndexedSlices, Tensor, as_dtype, convert_to_tensor
 from distcheck.reference.tensor.ops import (
     cast,
+    concat,
     constant,
     function,
     gather,
@@ -40,6 +43,7 @@ from distcheck.reference.training import losses as _losses
 from distcheck.reference.training import optimizers as _optimizers
 from distcheck.reference.training import summary as _summary
 from distcheck.reference.variables import collections as _collections
+from distcheck.reference.variables import sharded as _sharded
 from distcheck.reference.variables.base import (
     Variable,
     VariableAggregation,
@@ -48,19 +52,57 @@ from distcheck.reference.variables.base import (
 )
 
 __all__ = [
-    "GradientTape", "IndexedSlices", "Tensor", "Variable", "VariableAggregation",
-    "VariableSynchronization", "as_dtype", "cast", "compat", "constant", "convert_to_tensor",
-    "data", "distribute", "errors", "function", "gather", "get_static_value", "gradients",
-    "identity", "make_ndarray", "matmul", "maximum", "nest", "nn", "one_hot", "ones", "random",
-    "reduce_sum", "reshape", "shape", "square", "stack",
-    "summary", "variable_creator_scope", "zeros",
+    "GradientTape",
+    "IndexedSlices",
+    "Tensor",
+    "Variable",
+    "VariableAggregation",
+    "VariableSynchronization",
+    "as_dtype",
+    "cast",
+    "compat",
+    "concat",
+    "constant",
+    "convert_to_tensor",
+    "data",
+    "debugging",
+    "distribute",
+    "errors",
+    "function",
+    "gather",
+    "get_static_value",
+    "gradients",
+    "identity",
+    "make_ndarray",
+    "matmul",
+    "maximum",
+    "nest",
+    "nn",
+    "one_hot",
+    "ones",
+    "random",
+    "reduce_sum",
+    "reshape",
+    "shape",
+    "square",
+    "stack",
+    "summary",
+    "variable_creator_scope",
+    "zeros",
 ]  # fmt: skip
 
 make_ndarray = _core.to_array
-data = _Namespace(Dataset=_data.Dataset)
+debugging = _Namespace(check_numerics=_ops.check_numerics)
+data = _Namespace(
+    Dataset=_data.Dataset,
+    Options=_data.Options,
+    TextLineDataset=_data.text_line_dataset,
+    experimental=_Namespace(AutoShardPolicy=_data.AutoShardPolicy),
+)
 random = _Namespace(uniform=_ops.uniform)
 summary = _Namespace(create_file_writer=_summary.SummaryWriter, write=_summary.write)
 nn = _Namespace(
+    embedding_lookup=gather,
     compute_average_loss=_losses.compute_average_loss,
     scale_regularization_loss=_losses.scale_regularization_loss,
 )
@@ -74,7 +116,10 @@ distribute = _Namespace(
     OneDeviceStrategy=_local.OneDeviceStrategy,
     ReduceOp=_combining.ReduceOp,
     ReductionToOneDevice=_combining.ReductionToOneDevice,
+    ParameterServerStrategy=_servers.ParameterServerStrategy,
     Strategy=_base.Strategy,
+    TPUStrategy=_tpu.TPUStrategy,
+    coordinator=_Namespace(ClusterCoordinator=_servers.ClusterCoordinator),
     experimental_set_strategy=_current.experimental_set_strategy,
     get_replica_context=_current.get_replica_context,
     get_strategy=_current.get_strategy,
@@ -83,6 +128,11 @@ distribute = _Namespace(
     experimental=_Namespace(
         CentralStorageStrategy=_local.CentralStorageStrategy,
         CommunicationOptions=_Namespace,
+        partitioners=_Namespace(
+            FixedShardsPartitioner=_sharded.fixed_shards,
+            MaxSizePartitioner=_sharded.max_size,
+            MinSizePartitioner=_sharded.min_size,
+        ),
     ),
 )
 
@@ -93,6 +143,9 @@ compat = _Namespace(
         get_collection=_collections.get_collection,
         reset_default_graph=_collections.reset_default_graph,
         data=_Namespace(make_one_shot_iterator=iter),
+        tpu=_Namespace(
+            cross_replica_concat=_tpu.cross_replica_concat, cross_replica_sum=_tpu.cross_replica_sum
+        ),
         train=_Namespace(
             GradientDescentOptimizer=_optimizers.GradientDescentOptimizer,
             MomentumOptimizer=_optimizers.MomentumOptimizer,

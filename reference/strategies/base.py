@@ -90,19 +90,20 @@ class Strategy:
         self, dataset: data.Dataset, options: Any = None
     ) -> data.Elements:
         """Takes global batches, and splits each among the replicas."""
-        return self._deal(inputs.split_batches(dataset, self.num_replicas_in_sync))
+        return self._deal(inputs.workers_share(dataset, self._input_context()))
 
     def distribute_datasets_from_function(
         self, dataset_fn: Callable[[inputs.InputContext], Any], options: Any = None
     ) -> data.Elements:
         """Takes per-replica batches, and neither splits nor shards them."""
-        extended = self.extended
-        source = dataset_fn(
-            inputs.InputContext(extended.workers, extended.worker, self.num_replicas_in_sync)
-        )
+        source = dataset_fn(self._input_context())
         return self._deal(inputs.from_callable(source) if callable(source) else source)
 
     experimental_distribute_datasets_from_function = distribute_datasets_from_function
+
+    def _input_context(self) -> inputs.InputContext:
+        extended = self.extended
+        return inputs.InputContext(extended.workers, extended.worker, self.num_replicas_in_sync)
 
     def _deal(self, source: data.Elements) -> data.Elements:
         return inputs.deal(

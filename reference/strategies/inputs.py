@@ -12,7 +12,13 @@ import numpy as np
 
 from distcheck.reference.tensor import nest
 from distcheck.reference.tensor.core import Tensor
-from distcheck.reference.tensor.data import Dataset, Elements, TensorSpec, take_rows
+from distcheck.reference.tensor.data import (
+    AutoShardPolicy,
+    Dataset,
+    Elements,
+    TensorSpec,
+    take_rows,
+)
 from distcheck.reference.tensor.errors import OutOfRangeError
 from distcheck.reference.values import PerReplica, regroup
 
@@ -45,7 +51,17 @@ class PerReplicaSpec:
         return all(map(self.part.is_compatible_with, parts))
 
 
-def split_batches(dataset: Dataset, replicas: int) -> Dataset:
+def workers_share(dataset: Dataset, context: InputContext) -> Dataset:
+    """Returns the per-replica batches of one worker, from a dataset of global batches."""
+    workers, worker = context.num_input_pipelines, context.input_pipeline_id
+    policy = dataset.shard_policy
+    if policy in (AutoShardPolicy.AUTO, AutoShardPolicy.FILE) and dataset.shard_files:
+        return _split_batches(dataset.shard_files(workers, worker), context.num_replicas_in_sync)
+    pieces = _split_batches(dataset, context.num_replicas_in_sync)
+    return pieces if policy is AutoShardPolicy.OFF else pieces.shard(workers, worker)
+
+
+def _split_batches(dataset: Dataset, replicas: int) -> Dataset:
     """Cuts each batch of b rows into `replicas` pieces of ceil(b / replicas), front first."""
 
     def pieces() -> Iterator[Any]:

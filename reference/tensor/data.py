@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import functools
 import itertools
 import typing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -85,7 +88,29 @@ class Elements:
         return functools.reduce(reduce_func, self, initial_state)
 
 
+class AutoShardPolicy(enum.Enum):
+    """How workers share a dataset. AUTO is by file where there are files, and otherwise by data."""
+
+    AUTO = enum.auto()
+    FILE = enum.auto()
+    DATA = enum.auto()
+    OFF = enum.auto()
+
+
+class Options:
+    def __init__(self) -> None:
+        self.experimental_distribute = SimpleNamespace(auto_shard_policy=AutoShardPolicy.AUTO)
+
+
+@dataclass(frozen=True)
 class Dataset(Elements):
+    shard_policy: AutoShardPolicy = AutoShardPolicy.AUTO
+    shard_files: Callable[[int, int], Dataset] | None = None
+    """Given n and i, returns this pipeline over every n-th of its files, from the i-th."""
+
+    def with_options(self, options: Options) -> Dataset:
+        return replace(self, shard_policy=options.experimental_distribute.auto_shard_policy)
+
     @staticmethod
     def from_tensor_slices(tensors: Any) -> Dataset:
         columns = _convert(tensors)
@@ -100,7 +125,8 @@ class Dataset(Elements):
         return Dataset.from_tensor_slices(np.arange(stop, dtype="int64"))
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
-        def batches(elements: typing.Iterator[Any]) -> Iterable[Any]:
+        def batches(source: Dataset) -> Iterable[Any]:
+            elements = iter(source)
             while rows := list(itertools.islice(elements, batch_size)):
                 if len(rows) == batch_size or not drop_remainder:
                     yield nest.map_structure(_stack, *rows)
@@ -110,19 +136,27 @@ class Dataset(Elements):
         return self._then(batches, spec)
 
     def repeat(self, count: int | None = None) -> Dataset:
-        def passes(_: typing.Iterator[Any]) -> Iterable[Any]:
+        def passes(source: Dataset) -> Iterable[Any]:
             for _pass in itertools.islice(itertools.count(), count):
-                yield from self
+                yield from source
 
         return self._then(passes, self.element_spec)
 
     def shard(self, num_shards: int, index: int) -> Dataset:
         return self._then(
-            lambda elements: itertools.islice(elements, index, None, num_shards), self.element_spec
+            lambda source: itertools.islice(source, index, None, num_shards), self.element_spec
         )
 
-    def _then(self, stage: Callable[[typing.Iterator[Any]], Iterable[Any]], spec: Any) -> Dataset:
-        return Dataset(lambda: iter(stage(self.start())), spec)
+    def _then(self, stage: Callable[[Dataset], Iterable[Any]], spec: Any) -> Dataset:
+        files = self.shard_files
+        sharded = files and (lambda n, i: files(n, i)._then(stage, spec))
+        return Dataset(lambda: iter(stage(self)), spec, self.shard_policy, sharded)
+
+
+def text_line_dataset(filenames: list[str]) -> Dataset:
+    lines = [line for name in filenames for line in Path(name).read_bytes().splitlines()]
+    whole = Dataset.from_tensor_slices(np.array(lines, object))
+    return replace(whole, shard_files=lambda n, i: text_line_dataset(filenames[i::n]))
 
 
 def take_rows(element: Any, rows: int | slice) -> Any:

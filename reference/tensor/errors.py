@@ -11,3 +11,11 @@ class InvalidArgumentError(OpError):
 
 class OutOfRangeError(OpError):
     """An iterator has no more elements."""
+
+
+class UnavailableError(OpError):
+    """Another process cannot be reached."""
+
+
+class CancelledError(OpError):
+    """Work was given up because other work failed."""

@@ -16,6 +16,7 @@ from distcheck.reference.tensor.core import (
     record,
     to_array,
 )
+from distcheck.reference.tensor.errors import InvalidArgumentError
 
 
 def _unary(
@@ -89,6 +90,19 @@ def gather(params: Any, indices: Any, axis: int = 0) -> Tensor:
 def stack(values: Sequence[Any]) -> Tensor:
     parts = [convert_to_tensor(value) for value in values]
     return record([np.stack([part.array for part in parts])], parts, lambda g: list(g.array))[0]
+
+
+def concat(values: Sequence[Any], axis: int) -> Tensor:
+    parts = [convert_to_tensor(value) for value in values]
+    ends = np.cumsum([part.array.shape[axis] for part in parts])[:-1]
+    whole = np.concatenate([part.array for part in parts], axis)
+    return record([whole], parts, lambda g: np.split(g.array, ends, axis))[0]
+
+
+def check_numerics(tensor: Any, message: str) -> Tensor:
+    if not np.isfinite(to_array(tensor)).all():
+        raise InvalidArgumentError(message)
+    return identity(tensor)
 
 
 def matmul(left: Any, right: Any) -> Tensor:

@@ -110,6 +110,7 @@ class Variable(Operand, metaclass=_ThroughCreators):
     """A subclass says what it means to read (`value`) and to write (`write`)."""
 
     strategy: Any = None
+    device = ""
     container: Variable | None = None
     """The distributed variable of which this one is a copy."""
 
