@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from distcheck.adapters.tasks import connect, tf_config
+
 
 def default(tf: Any, devices: list[str]) -> Any:
     return tf.distribute.get_strategy()
@@ -35,6 +37,48 @@ def central_storage(tf: Any, devices: list[str]) -> Any:
     return tf.distribute.experimental.CentralStorageStrategy(devices, "/cpu:0")
 
 
+def multi_worker(tf: Any, devices: list[str]) -> Any:
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def parameter_server(tf: Any, devices: list[str]) -> Any:
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    return tf.distribute.ParameterServerStrategy(resolver)
+
+
+def v1_parameter_server(tf: Any, devices: list[str]) -> Any:
+    class Strategy(tf.compat.v1.distribute.experimental.ParameterServerStrategy):  # type: ignore[misc,name-defined]
+        # The class's own `run` drops the result, which would leave nothing to check.
+        run = tf.compat.v1.distribute.Strategy.run
+
+    jobs = {job: tf_config()["cluster"][job] for job in ("ps", "worker")}
+    return Strategy(
+        tf.distribute.cluster_resolver.SimpleClusterResolver(
+            tf.train.ClusterSpec(jobs), task_type="worker", task_id=0, num_accelerators={"GPU": 0}
+        )
+    )
+
+
+def v1_central_storage(tf: Any, devices: list[str]) -> Any:
+    return tf.compat.v1.distribute.experimental.CentralStorageStrategy(devices, "/cpu:0")
+
+
+def remote_mirrored(tf: Any, devices: list[str]) -> Any:
+    return reduction_to_one_device(tf, connect(tf, "worker"))
+
+
+def remote_one_device(tf: Any, devices: list[str]) -> Any:
+    return one_device(tf, connect(tf, "worker"))
+
+
+def reference_parameter_server(tf: Any, devices: list[str]) -> Any:
+    return tf.distribute.ParameterServerStrategy(workers=2, servers=2)
+
+
+def reference_tpu(tf: Any, devices: list[str]) -> Any:
+    return tf.distribute.TPUStrategy(devices)
+
+
 def logical_cpus(tf: Any, count: int) -> list[str]:
     """Splits the CPU into `count` devices. TensorFlow allows it only before its first op."""
     tf.config.set_visible_devices([], "GPU")
@@ -61,6 +105,20 @@ class Builtin:
     replicas: int | None = None
     """Its replica count, if the user cannot choose one."""
     gpu_only: bool = False
+    layout: Callable[[int], dict[str, Any]] = lambda replicas: {}
+    """Its processes, as fields of a `Subject`."""
+
+
+def _one_each(replicas: int) -> dict[str, Any]:
+    return {"workers": replicas}
+
+
+def _two_and_two(replicas: int) -> dict[str, Any]:
+    return {"worker_servers": 2, "parameter_servers": 2}
+
+
+def _one_server(replicas: int) -> dict[str, Any]:
+    return {"worker_servers": 1, "server_cpus": replicas}
 
 
 _REAL = {
@@ -77,12 +135,57 @@ _REAL = {
         "mirrored", nccl, "MirroredStrategy with NcclAllReduce (needs --gpu)", gpu_only=True
     ),
     "central_storage": Builtin("central_storage", central_storage, "CentralStorageStrategy"),
+    "multi_worker": Builtin(
+        "multi_worker",
+        multi_worker,
+        "MultiWorkerMirroredStrategy, one process for each replica",
+        layout=_one_each,
+    ),
+    "parameter_server": Builtin(
+        "parameter_server",
+        parameter_server,
+        "ParameterServerStrategy with 2 workers and 2 servers, and shared variables",
+        1,
+        layout=_two_and_two,
+    ),
+    "v1_parameter_server": Builtin(
+        "parameter_server",
+        v1_parameter_server,
+        "TensorFlow 1's ParameterServerStrategy, in a graph",
+        1,
+        layout=_two_and_two,
+    ),
+    "v1_central_storage": Builtin(
+        "central_storage", v1_central_storage, "TensorFlow 1's CentralStorageStrategy, in a graph"
+    ),
+    "remote_mirrored": Builtin(
+        "mirrored",
+        remote_mirrored,
+        "MirroredStrategy on the CPUs of another process",
+        layout=_one_server,
+    ),
+    "remote_one_device": Builtin(
+        "one_device",
+        remote_one_device,
+        "OneDeviceStrategy on the CPU of another process",
+        1,
+        layout=_one_server,
+    ),
 }
 
+_REFERENCE = [
+    Builtin("default", default, "The twin of tf.default", 1),
+    Builtin("one_device", one_device, "The twin of tf.one_device", 1),
+    Builtin("mirrored", mirrored, "The twin of tf.mirrored"),
+    Builtin("central_storage", central_storage, "The twin of tf.central_storage"),
+    # With several workers, each gets its strategy anew for every case, in a thread of its own.
+    Builtin("multi_worker", mirrored, "The twin of tf.multi_worker", layout=_one_each),
+    Builtin("parameter_server", reference_parameter_server, "The twin of tf.parameter_server", 1),
+    Builtin("tpu", reference_tpu, "TPU-style replication, and the twin of a TPUStrategy"),
+]
+
 BUILTINS = {f"tf.{name}": builtin for name, builtin in _REAL.items()} | {
-    f"ref.{name}": Builtin(name, builtin.build, f"The twin of tf.{name}", builtin.replicas)
-    for name, builtin in _REAL.items()
-    if name == builtin.kind
+    f"ref.{builtin.kind}": builtin for builtin in _REFERENCE
 }
 
 MAIN_JOB = [

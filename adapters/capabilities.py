@@ -27,6 +27,17 @@ V1 = "v1"
 """TensorFlow 1's methods, such as `extended.read_var` and `make_input_fn_iterator`."""
 TENSORFLOW = "tensorflow"
 """TensorFlow's own machinery, such as checkpoints. A check that needs it has no twin."""
+GATHER = "gather"
+DATASETS = "datasets"
+"""The process that runs the check can iterate over a distributed dataset."""
+WORKERS = "workers"
+"""Several processes run the same program."""
+COORDINATOR = "coordinator"
+SERVERS = "servers"
+"""There are parameter servers."""
+REMOTE = "remote"
+"""The replicas are on devices of another process."""
+INFEED = "infeed"
 
 
 @dataclass(frozen=True)
@@ -42,25 +53,68 @@ _NO_XLA_COLLECTIVES = "XLA on CPU has no collectives."
 _ONE_DEVICE_PER_PROGRAM = "XLA compiles for one device, and cannot reach variables on another."
 _ONE_COPY = "The strategy keeps one copy of each variable, which all replicas share."
 
-_LACKS = {
+_NO_SESSION = "The strategy is for eager execution and `tf.function`, and has no session to run in."
+_XLA = [
+    Lack(ALL_REDUCE, _NO_XLA_COLLECTIVES, (XLA,)),
+    Lack(ALL_GATHER, _NO_XLA_COLLECTIVES, (XLA,)),
+    Lack(VARIABLES, _ONE_DEVICE_PER_PROGRAM, (XLA,)),
+]
+
+_OF_THE_KIND = {
     "default": [Lack(SCOPE, "The default strategy has no scope or devices of its own.")],
-    "one_device": [Lack(VARIABLES, _ONE_DEVICE_PER_PROGRAM, (XLA,))],
     "central_storage": [Lack(COPIES, _ONE_COPY)],
-    "mirrored": [
-        Lack(ALL_REDUCE, _NO_XLA_COLLECTIVES, (XLA,)),
-        Lack(ALL_GATHER, _NO_XLA_COLLECTIVES, (XLA,)),
-        Lack(VARIABLES, _ONE_DEVICE_PER_PROGRAM, (XLA,)),
+    "parameter_server": [
+        Lack(COPIES, _ONE_COPY),
+        Lack(DATASETS, "Its datasets live on the workers, through `create_per_worker_dataset`."),
+    ],
+}
+_OF_TENSORFLOW = {
+    "one_device": [Lack(VARIABLES, _ONE_DEVICE_PER_PROGRAM, (XLA,))],
+    "mirrored": _XLA,
+    "multi_worker": [Lack(XLA, _NO_XLA_COLLECTIVES), Lack(GRAPH, _NO_SESSION)],
+    "parameter_server": [Lack(VARIABLES, _ONE_DEVICE_PER_PROGRAM, (XLA,))],
+    "tpu": [
+        Lack(EAGER, "A TPUStrategy runs only traced functions."),
+        Lack(GRAPH, _NO_SESSION),
     ],
 }
 
 
-def lacks(kind: str, replicas: int, *, real: bool, v1: bool) -> list[Lack]:
-    """Returns what a strategy of this kind cannot do. The reference compiles nothing."""
-    found = [lack for lack in _LACKS[kind] if real or lack.modes != (XLA,)]
-    if replicas == 1:
-        found.append(Lack(SEVERAL_REPLICAS, "The strategy has one replica."))
-    if not real:
-        found.append(Lack(TENSORFLOW, "The check is of TensorFlow's own machinery."))
-    if not v1:
-        found.append(Lack(V1, "The strategy does not extend `tf.compat.v1`'s StrategyExtended."))
-    return found
+@dataclass(frozen=True)
+class Traits:
+    """All that decides what a subject can do. None of it comes from trying."""
+
+    kind: str
+    replicas: int
+    workers: int
+    real: bool
+    remote: bool
+    v1_methods: bool
+    v1_class: bool
+
+
+def lacks(traits: Traits) -> list[Lack]:
+    servers = traits.kind == "parameter_server"
+    v1_class = "It is one of TensorFlow 1's classes, which are checked in a graph."
+    conditions = [
+        (SEVERAL_REPLICAS, traits.replicas > 1, "The strategy has one replica."),
+        (LOCAL_REPLICAS, traits.workers == 1, "The replicas are in several processes."),
+        (WORKERS, traits.workers > 1, "One process drives the strategy."),
+        (SERVERS, servers, "The strategy has no parameter servers."),
+        (COORDINATOR, servers, "The strategy has no coordinator."),
+        (REMOTE, traits.remote, "The strategy does not run on another process's devices."),
+        (INFEED, traits.kind == "tpu" and not traits.real, "Only ref.tpu has an infeed."),
+        (TENSORFLOW, traits.real, "The check is of TensorFlow's own machinery."),
+        (V1, traits.v1_methods, "The strategy does not extend `tf.compat.v1`'s StrategyExtended."),
+        (GRAPH, not (servers and traits.real) or traits.v1_class, _NO_SESSION),
+        *[(mode, not traits.v1_class, v1_class) for mode in MODES if mode != GRAPH],
+        *[
+            (name, not traits.v1_class, "TensorFlow 1 has no gather.")
+            for name in (GATHER, ALL_GATHER)
+        ],
+    ]
+    return [
+        *[Lack(capability, reason) for capability, has, reason in conditions if not has],
+        *_OF_THE_KIND.get(traits.kind, []),
+        *(_OF_TENSORFLOW.get(traits.kind, []) if traits.real else []),
+    ]

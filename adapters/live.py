@@ -13,17 +13,21 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
 
-from distcheck.adapters import builtin, capabilities
+from distcheck.adapters import builtin, capabilities, tasks
 from distcheck.adapters.loading import import_origin, load
 from distcheck.adapters.subjects import CannotRun, Subject, suggest
 
 # By the class of `strategy.extended`, which a subclass or a wrapper keeps. Most specific first.
 _KINDS = {
     "_DefaultDistributionExtended": "default",
+    "TPUExtended": "tpu",
+    "CollectiveAllReduceExtended": "multi_worker",
+    "ParameterServerStrategyV2Extended": "parameter_server",
     "OneDeviceExtended": "one_device",
     "ParameterServerStrategyExtended": "central_storage",
     "MirroredExtended": "mirrored",
 }
+_RANK_VARIABLES = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Live:
     strategy: Any
     description: dict[str, Any]
     """What the controller needs to know of it, as plain data."""
+    session_target: str
 
 
 def import_tf(real: bool) -> Any:
@@ -53,29 +58,59 @@ def bring_up(subject: Subject) -> Live:
     tf = import_tf(subject.real)
     if subject.factory:
         strategy = _call_factory(subject)
-        classes = [cls.__name__ for cls in type(strategy.extended).__mro__]
-        known = next((kind for name, kind in _KINDS.items() if name in classes), None)
+        known = next((kind for name, kind in _KINDS.items() if _is_a(strategy.extended, name)), "")
         kind = known or ("mirrored" if strategy.num_replicas_in_sync > 1 else "one_device")
-        base, v1 = f"tf.{known}" if known else "", "StrategyExtendedV1" in classes
+        kind = "multi_worker" if subject.workers > 1 else kind
     else:
         entry = builtin.BUILTINS[subject.name]
-        strategy = entry.build(tf, _devices(tf, subject))
-        kind, base, v1 = entry.kind, "", True
-    replicas = int(strategy.num_replicas_in_sync)
-    lacks = capabilities.lacks(kind, replicas, real=subject.real, v1=v1)
+        try:
+            strategy = entry.build(tf, _devices(tf, subject))
+        except tf.errors.OpError as error:
+            raise CannotRun(f"{subject.name} could not start: {_describe(error)}") from None
+        kind, known = entry.kind, ""
+    remote = bool(subject.worker_servers and not subject.parameter_servers)
+    traits = capabilities.Traits(
+        kind,
+        int(strategy.num_replicas_in_sync),
+        subject.workers,
+        subject.real,
+        remote,
+        v1_methods=not subject.real or _is_a(strategy.extended, "StrategyExtendedV1"),
+        v1_class=kind != "default" and _is_a(strategy, "StrategyV1"),
+    )
+    devices = [] if kind == "default" else [*map(str, strategy.extended.worker_devices)]
     description = {
         "kind": kind,
-        "replicas": replicas,
-        "base": base,
-        "devices": [] if kind == "default" else [*map(str, strategy.extended.worker_devices)],
-        "lacks": [asdict(lack) for lack in lacks],
+        "replicas": traits.replicas,
+        "base": f"tf.{known}" if known else "",
+        "devices": devices,
+        "lacks": [asdict(lack) for lack in capabilities.lacks(traits)],
         "environment": _environment(tf if subject.real else None),
     }
-    return Live(tf, strategy, description)
+    return Live(tf, strategy, description, tasks.session_target() if subject.servers() else "")
+
+
+def _is_a(thing: Any, class_name: str) -> bool:
+    return any(cls.__name__ == class_name for cls in type(thing).__mro__)
+
+
+def find_rank(subject: Subject) -> int:
+    """Returns the rank of a process that a launcher started."""
+    names = [subject.rank] if subject.rank else _RANK_VARIABLES
+    try:
+        if ":" in subject.rank:
+            return int(load(subject.rank)())
+        if found := [os.environ[name] for name in names if name in os.environ]:
+            return int(found[0])
+    except Exception as error:
+        raise CannotRun(f"cannot get a rank from {names[0]}: {_describe(error)}") from None
+    raise CannotRun(f"the launcher of {subject.name} sets none of {', '.join(names)}: give `rank`")
 
 
 def device_count(subject: Subject) -> int:
     """One device more than it uses shows whether a one-device strategy places anything at all."""
+    if subject.tasks():
+        return 1
     return 2 if subject.name == "tf.one_device" and not subject.gpu else subject.replicas
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,8 +13,10 @@ Function = Callable[..., Any]
 class Eager:
     """Op by op. The reference executes every mode this way."""
 
-    def __init__(self, tf: Any) -> None:
+    def __init__(self, tf: Any, target: str = "") -> None:
         self.tf = tf
+        self.target = target
+        """The server on which a session runs, if not in this process."""
         self.session: Any = None
 
     @contextmanager
@@ -61,8 +64,14 @@ class Graph(Eager):
         tf = self.tf
         cpus = len(tf.config.list_logical_devices("CPU"))
         config = tf.compat.v1.ConfigProto(device_count={"CPU": cpus}, allow_soft_placement=True)
+        if self.target:  # Or the session would wait for a server in this process too.
+            config.device_filters.extend(["/job:ps", "/job:worker"])
         self._initialised = 0
-        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as self.session:
+        with (
+            tf.Graph().as_default() as graph,
+            graph.container(uuid.uuid4().hex),  # A server keeps variables after their session.
+            tf.compat.v1.Session(self.target, config=config) as self.session,
+        ):
             yield
 
     def outer(self, fn: Function) -> Function:

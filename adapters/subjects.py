@@ -13,6 +13,9 @@ from distcheck.adapters.loading import is_file
 
 DEFAULT_REPLICAS = 2
 
+Task = tuple[str, int]
+"""A job and an index, as in TF_CONFIG."""
+
 
 class CannotRun(Exception):
     """The run cannot go on, through no fault of the strategy. The message is for the user."""
@@ -27,10 +30,34 @@ class Subject:
     """For a built-in. A factory's strategy says itself how many it has."""
     gpu: bool = False
     workers: int = 1
+    """Processes that each build the strategy and execute every case."""
+    worker_servers: int = 0
+    parameter_servers: int = 0
+    server_cpus: int = 1
+    launcher: str = ""
+    """A command that starts the workers, with `{n}` for their number."""
+    rank: str = ""
+    """How a launched process learns its rank: an environment variable, or a function's address."""
 
     @property
     def real(self) -> bool:
         return bool(self.factory) or self.name.startswith("tf.")
+
+    def servers(self) -> list[Task]:
+        """The tasks that only serve."""
+        counts = {"ps": self.parameter_servers, "worker": self.worker_servers}
+        return [(job, index) for job, count in counts.items() for index in range(count)]
+
+    def ranks(self) -> list[Task]:
+        """The tasks that execute cases. The reference has threads for workers, in one process."""
+        if self.servers():
+            return [("chief", 0)]
+        return [("worker", index) for index in range(self.workers if self.real else 1)]
+
+    def tasks(self) -> list[Task]:
+        """The tasks of the subject's cluster, if it has one."""
+        clustered = self.servers() or len(self.ranks()) > 1 or self.launcher
+        return self.servers() + self.ranks() if clustered else []
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -40,15 +67,20 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
 
 
-def resolve(name: str, replicas: int | None = None, *, gpu: bool = False) -> Subject:
+def resolve(
+    name: str, replicas: int | None = None, *, gpu: bool = False, also_known: Iterable[str] = ()
+) -> Subject:
     """Checks all that can be checked of a subject without importing anything of the user's."""
     if name in BUILTINS:
         builtin = BUILTINS[name]
         if builtin.gpu_only and not gpu:
             raise CannotRun(f"{name} runs only on GPUs: add --gpu")
-        subject = Subject(name, replicas=builtin.replicas or replicas or DEFAULT_REPLICAS, gpu=gpu)
+        count = builtin.replicas or replicas or DEFAULT_REPLICAS
+        subject = Subject(name, replicas=count, gpu=gpu, **builtin.layout(count))
+        if gpu and subject.tasks():
+            raise CannotRun(f"{name} runs only on CPUs: leave out --gpu")
     else:
-        subject = Subject(name, factory=_factory(name))
+        subject = Subject(name, factory=_factory(name, [*BUILTINS, *also_known]))
     if subject.real and importlib.util.find_spec("tensorflow") is None:
         raise CannotRun(
             f"{name} needs TensorFlow, which is not installed. Run `pip install tensorflow`, "
@@ -57,13 +89,13 @@ def resolve(name: str, replicas: int | None = None, *, gpu: bool = False) -> Sub
     return subject
 
 
-def _factory(name: str) -> str:
+def _factory(name: str, known: list[str]) -> str:
     origin, colon, function = name.rpartition(":")
     if not colon and is_file(name):
         raise CannotRun(f"say which function of {name} makes the strategy: {name}:NAME")
     if not colon:
         raise CannotRun(
-            f"unknown subject {name}.{suggest(name, BUILTINS)} `distcheck list subjects` shows "
+            f"unknown subject {name}.{suggest(name, known)} `distcheck list subjects` shows "
             "the built-in ones; yours is FILE.py:NAME or MODULE:NAME."
         )
     if not origin or not all(part.isidentifier() for part in function.split(".")):

@@ -116,3 +116,14 @@ def _covering(parameters: Mapping[str, Sequence[Any]], strength: int) -> list[Pa
         for uncovered in fresh.values():
             uncovered -= covered
     return chosen
+
+
+def requiring(
+    *capabilities: str,
+) -> Callable[..., Callable[[Callable[..., None]], Callable[..., None]]]:
+    """Returns `check` for an area of which every clause needs these capabilities."""
+
+    def declare(*args: Any, needs: Collection[str] = (), **options: Any) -> Any:
+        return check(*args, needs={*needs, *capabilities}, **options)
+
+    return declare

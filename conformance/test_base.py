@@ -11,9 +11,10 @@ from absl.testing import absltest
 from parameterized import parameterized
 
 from distcheck.adapters.loading import address_of
-from distcheck.adapters.subjects import CannotRun, resolve
+from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import expectations, suite
 from distcheck.conformance.cases import Case
+from distcheck.conformance.configuration import resolve
 from distcheck.conformance.runner.examination import Examination, Settings
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.verdicts import Verdicts

@@ -25,7 +25,6 @@ class Trial:
         mode: str,
         worker: int = 0,
         workers: int = 1,
-        exchange: Callable[[Any], list[Any]] = lambda mine: [mine],
     ) -> None:
         self.tf: Any = executor.tf
         self.strategy = strategy
@@ -33,7 +32,8 @@ class Trial:
         self.replicas = int(strategy.num_replicas_in_sync)
         self.worker, self.workers = worker, workers
         self.local_replicas = max(self.replicas // workers, 1)
-        self.exchange = exchange
+        self.cluster: Any = None
+        self.exchange: Callable[[Any], list[Any]] = lambda mine: [mine]
         """Returns every worker's value, by a route that is not under test."""
         self.observations: list[dict[str, Any]] = []
         self.spoiled = False

@@ -22,5 +22,11 @@ AREAS = (
     "training",
     "checkpoint",
     "placement",
+    "concat",
+    "multi_worker",
+    "parameter_server",
+    "sharded",
+    "shared",
+    "remote",
     "state",
 )

@@ -37,7 +37,8 @@ def expect_total(
             symptoms["the sum, not the mean"] = truth("sum", values)[0]
         elif stated.dtype.kind not in "iuc":
             symptoms["the mean, not the sum"] = truth("mean", values)[0]
-        symptoms["the last replica is left out"] = truth(op, [*values[:-1], values[0] * 0])[0]
+        nothing = np.zeros_like(values[0])
+        symptoms["the last replica is left out"] = truth(op, [*values[:-1], nothing])[0]
     t.expect_on_each_replica(got, stated, label, bound=bound, symptoms=symptoms)
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from distcheck.adapters.capabilities import (
+    DATASETS,
     TENSORFLOW,
 )
 from distcheck.conformance.cases import (
     ONLY_EAGER,
     TRACED,
-    check,
+    requiring,
 )
 from distcheck.conformance.checks.feeding import (
     distribute,
@@ -24,6 +25,8 @@ from distcheck.conformance.checks.feeding import (
 from distcheck.conformance.checks.structures import build
 from distcheck.conformance.records import Replicas
 from distcheck.conformance.trial import Trial, Value
+
+check = requiring(DATASETS)
 
 SOURCE = "Strategy.experimental_distribute_dataset"
 GUIDE = f"{SOURCE}, the guide to distributed input"

@@ -8,13 +8,14 @@ import numpy as np
 
 from distcheck.adapters.capabilities import (
     COPIES,
+    DATASETS,
     LOCAL_REPLICAS,
     SEVERAL_REPLICAS,
     TENSORFLOW,
 )
 from distcheck.conformance.cases import (
     ONLY_EAGER,
-    check,
+    requiring,
 )
 from distcheck.conformance.checks.feeding import (
     dealt,
@@ -26,6 +27,8 @@ from distcheck.conformance.checks.samples import (
 )
 from distcheck.conformance.records import Replicas
 from distcheck.conformance.trial import Trial, Value
+
+check = requiring(DATASETS)
 
 SOURCE = "Strategy.distribute_datasets_from_function"
 ORDER = ["dataset_fn.order"]

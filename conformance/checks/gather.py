@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from distcheck.adapters.capabilities import (
+    GATHER,
     LOCAL_REPLICAS,
     SEVERAL_REPLICAS,
 )
 from distcheck.conformance.cases import (
     ONLY_EAGER,
     WITH_GRAPH,
-    check,
+    requiring,
 )
 from distcheck.conformance.checks.combining import (
     my_slices,
@@ -26,6 +27,8 @@ from distcheck.conformance.checks.samples import (
     uneven,
 )
 from distcheck.conformance.trial import Trial, Value
+
+check = requiring(GATHER)
 
 SOURCE = "Strategy.gather"
 

@@ -123,6 +123,12 @@ def only_first(t: Trial, method: str, dtype: str) -> None:
     expect_aggregated(t, "only_first_replica", method, START.astype(dtype), values)
 
 
+def updates(t: Trial, aggregation: str, salt: int = 0) -> list[Array]:
+    """ONLY_FIRST_REPLICA gets equal ones, which it is meant for. Its own clause tries others."""
+    values = distinct(t.replicas, salt=salt)
+    return values[:1] * t.replicas if aggregation == "only_first_replica" else values
+
+
 AGGREGATED = ["on_write.sum", "on_write.mean", "on_write.only_first_replica"]
 
 
@@ -190,7 +196,7 @@ def delicate_values(t: Trial, aggregation: str, sample: str) -> None:
 )
 def visible(t: Trial, aggregation: str, seen: str) -> None:
     """Every replica sees the aggregated result of an update at once. Earlier reads stay."""
-    v, values = t.variable(START, aggregation=aggregation), distinct(t.replicas)
+    v, values = t.variable(START, aggregation=aggregation), updates(t, aggregation)
 
     def step() -> Value:
         before = v.read_value()
@@ -252,7 +258,7 @@ def repeat(t: Trial, aggregation: str) -> None:
 
     step = t.step(twice)
     for call in range(1, 4):
-        values = distinct(t.replicas, salt=call)
+        values = updates(t, aggregation, call)
         stated = stated + 2 * aggregated(aggregation, values)[0]
         t.expect_on_each_replica(step(t.spread(values)), stated, f"step {call}")
         t.expect(v.numpy(), stated, f"read outside after step {call}")

@@ -23,7 +23,7 @@ DEVICES = ["placement.worker_devices"]
 def short(t: Trial, device: str) -> str:
     """One spelling for the many names of a device."""
     spec = t.tf.DeviceSpec.from_string(device)
-    job = "" if spec.job in (None, "localhost") else f"{spec.job}:{spec.task or 0}/"
+    job = "" if spec.job in (None, "localhost", "chief") else f"{spec.job}:{spec.task or 0}/"
     return f"{job}{spec.device_type}:{spec.device_index or 0}"
 
 
@@ -63,7 +63,7 @@ def replicas(t: Trial) -> None:
     "placement.parameter_devices",
     "StrategyExtended.parameter_devices",
     after=["variable.initial_value"],
-    needs={SCOPE},
+    needs={SCOPE, COPIES},
     modes=ONLY_EAGER,
 )
 def parameter_devices(t: Trial) -> None:

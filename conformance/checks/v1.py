@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from distcheck.adapters.capabilities import (
+    DATASETS,
     EAGER,
     GRAPH,
     SCOPE,
+    TENSORFLOW,
     V1,
 )
 from distcheck.conformance.cases import (
@@ -26,6 +28,7 @@ from distcheck.conformance.records import Replicas
 from distcheck.conformance.trial import Trial, Value
 
 SOURCE = "TensorFlow's strategy test library"
+INNER = "another object stands for it"
 BOTH = (EAGER, GRAPH)
 
 
@@ -39,7 +42,7 @@ def counting(t: Trial, steps: int) -> list[Replicas]:
     "v1.input_fn",
     f"Strategy.make_input_fn_iterator, {SOURCE}",
     after=["dataset_fn.order"],
-    needs={V1, SCOPE},
+    needs={V1, SCOPE, DATASETS},
     modes=BOTH,
 )
 def input_fn(t: Trial) -> None:
@@ -63,7 +66,7 @@ def input_fn(t: Trial) -> None:
     "v1.input_callable",
     f"Strategy.make_input_fn_iterator, {SOURCE}",
     after=["v1.input_fn"],
-    needs={V1, SCOPE},
+    needs={V1, SCOPE, DATASETS},
     modes=BOTH,
 )
 def input_callable(t: Trial) -> None:
@@ -84,7 +87,7 @@ def input_callable(t: Trial) -> None:
     "v1.numpy_dataset",
     f"Strategy.make_dataset_iterator, Strategy.experimental_run, {SOURCE}",
     after=["dataset.order"],
-    needs={V1, SCOPE},
+    needs={V1, SCOPE, DATASETS},
     modes=BOTH,
 )
 def numpy_dataset(t: Trial) -> None:
@@ -161,9 +164,14 @@ def step_identity(t: Trial) -> None:
     """The global step that was created, not a variable inside it, stands in its collection."""
     v1 = t.tf.compat.v1
     step = global_step(t)
-    t.expect(v1.train.get_global_step() is step, True, "is get_global_step()")
     t.expect(
-        [v is step for v in v1.get_collection(v1.GraphKeys.GLOBAL_STEP)], [True], "the collection"
+        v1.train.get_global_step() is step, True, "is get_global_step()", symptoms={INNER: False}
+    )
+    t.expect(
+        [v is step for v in v1.get_collection(v1.GraphKeys.GLOBAL_STEP)],
+        [True],
+        "the collection",
+        symptoms={INNER: [False]},
     )
 
 
@@ -194,3 +202,16 @@ def collections(t: Trial, trainable: bool | None) -> None:
         * len(t.strategy.experimental_local_results(made["weights"]))
     }
     t.expect(listed(v1.GraphKeys.TRAINABLE_VARIABLES), ["weights"], "trainable", symptoms=symptoms)
+
+
+@check(
+    "v1.resource_variable",
+    "TensorFlow's tests of distributed variables",
+    after=["v1.global_step_identity"],
+    needs={TENSORFLOW},
+    modes=BOTH,
+)
+def resource_variable(t: Trial) -> None:
+    """Whatever wraps a variable, it counts as a resource variable, which optimizers require."""
+    made = [global_step(t), t.variable(1.0, aggregation="sum")]
+    t.expect([t.tf.__internal__.ops.is_resource_variable(v) for v in made], [True, True])

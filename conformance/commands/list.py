@@ -7,13 +7,17 @@ from argparse import Namespace
 
 from distcheck.adapters.builtin import BUILTINS
 from distcheck.conformance import suite
+from distcheck.conformance.configuration import declared
+from distcheck.reports.values import printable
 
 
 def main(arguments: Namespace) -> int:
     if arguments.what == "subjects":
-        width = max(map(len, BUILTINS))
-        for name, builtin in BUILTINS.items():
-            print(f"{name:<{width}}  {builtin.summary}")
+        summaries = {name: entry.factory for name, entry in declared()[0].items()}
+        summaries |= {name: builtin.summary for name, builtin in BUILTINS.items()}
+        width = max(map(len, summaries))
+        for name, summary in summaries.items():
+            print(printable(f"{name:<{width}}  {summary}"))
         return 0
     cases = suite.select(arguments.expression, arguments.mode)
     if arguments.what == "clauses":

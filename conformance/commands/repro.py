@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from distcheck.adapters.subjects import CannotRun, resolve
+from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import suite
+from distcheck.conformance.configuration import resolve
 from distcheck.conformance.repro.script import script
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from distcheck.adapters.builtin import BUILTINS, MAIN_JOB
-from distcheck.adapters.subjects import CannotRun, resolve
+from distcheck.adapters.builtin import BUILTINS, MAIN_JOB, Builtin
+from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import expectations, outputs, suite
+from distcheck.conformance.configuration import resolve
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination, Settings
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.runner.schedule import assemble, examine
@@ -27,7 +28,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 def main(arguments: Namespace) -> int:
     names = list(arguments.subjects)
     if arguments.all:
-        names += [name for name, entry in BUILTINS.items() if arguments.gpu or not entry.gpu_only]
+        names += [name for name, entry in BUILTINS.items() if _fits(entry, arguments.gpu)]
     subjects = [
         resolve(name, arguments.replicas, gpu=arguments.gpu)
         for name in dict.fromkeys(names or MAIN_JOB)
@@ -90,9 +91,14 @@ def main(arguments: Namespace) -> int:
     return _exit_code(run)
 
 
+def _fits(entry: Builtin, gpu: bool) -> bool:
+    return not entry.layout(2) if gpu else not entry.gpu_only
+
+
 def _default_jobs(examination: Examination) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(min(cores or 1, 4) // examination.subject.workers, 1)
+    # Ranks wait for one another much of the time, so a group of two keeps about one core busy.
+    return max(2 * min(cores or 1, 4) // max(len(examination.subject.ranks()), 2), 1)
 
 
 def _require_replicas(examination: Examination, asked: int | None) -> None:

@@ -3,38 +3,27 @@
 from __future__ import annotations
 
 import pprint
+import re
+import shlex
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from distcheck.adapters import builtin, loading
+from distcheck.adapters.cluster import Cluster
 from distcheck.adapters.live import device_count
 from distcheck.adapters.modes import EXECUTORS
 from distcheck.adapters.subjects import CannotRun, Subject
+from distcheck.adapters.tasks import session_target
 from distcheck.conformance.cases import Case
 from distcheck.conformance.repro.bundle import Symbol, bundle
+from distcheck.conformance.repro.cluster import become_a_rank, exchange_by_files
 from distcheck.conformance.repro.standalone import reproduce
 from distcheck.conformance.trial import Trial
 from distcheck.reports.values import printable
 
-_SCRIPT = """\
-{header}
-
-{definitions}
-
-
-if __name__ == "__main__":
-    import tensorflow as tf
-
-    strategy = {strategy}
-    executor = {executor}(tf)
-    trial = Trial(strategy, executor, {mode!r})
-{twin}    raise SystemExit(reproduce(lambda t: {call}, trial, executor{with_twin}))
-"""
-
-
-def _symbol(definition: Callable[..., Any]) -> Symbol:
-    return Symbol(definition.__module__, definition.__name__)
+_EXPOSED = "Its gRPC servers accept unauthenticated connections on every interface while it runs."
+_NEEDS_THE_RUNNER = re.compile(r"cluster\.(shared|client|restart_worker|lose_last_worker)\b")
 
 
 def script(subject: Subject, case: Case, twin: Sequence[Any] = ()) -> str:
@@ -44,33 +33,52 @@ def script(subject: Subject, case: Case, twin: Sequence[Any] = ()) -> str:
             f"a repro needs only TensorFlow, and {subject.name} is part of distcheck: "
             f"choose {subject.name.replace('ref.', 'tf.')}"
         )
-    helpers: list[Callable[..., Any]]
+    executor = EXECUTORS[case.mode]
+    helpers: list[Callable[..., Any]] = [Trial, executor, reproduce]
+    main = ["import tensorflow as tf", ""]
+    if subject.tasks():
+        helpers.append(become_a_rank)
+        layout = f"{subject.servers()}, {subject.ranks()}, {subject.server_cpus}"
+        main.append(f"rank = become_a_rank(tf, {layout})")
     if subject.factory:
-        helpers, strategy = [loading.load], f"load({subject.factory!r})()"
+        helpers.append(loading.load)
+        main.append(f"strategy = load({subject.factory!r})()")
     else:
         build = builtin.BUILTINS[subject.name].build
         devices = builtin.gpus if subject.gpu else builtin.logical_cpus
-        helpers = [build, devices]
-        strategy = f"{build.__name__}(tf, {devices.__name__}(tf, {device_count(subject)}))"
-    executor = EXECUTORS[case.mode]
+        helpers += [build, devices]
+        count = device_count(subject)
+        main.append(f"strategy = {build.__name__}(tf, {devices.__name__}(tf, {count}))")
+    if subject.servers():
+        helpers += [session_target, Cluster]
+        main.append(f"executor = {executor.__name__}(tf, session_target())")
+    else:
+        main.append(f"executor = {executor.__name__}(tf)")
+    ranks = f", rank, {subject.workers}" if subject.workers > 1 else ""
+    main.append(f"trial = Trial(strategy, executor, {case.mode!r}{ranks})")
+    if subject.servers():
+        main.append("trial.cluster = Cluster(tf, strategy)")
+    if ranks:
+        helpers.append(exchange_by_files)
+        main.append(f"trial.exchange = exchange_by_files(rank, {subject.workers})")
+
     check = Symbol(*case.check.address.rsplit(":", 1))
-    helpers += [Trial, executor, reproduce]
-    definitions, name = bundle(check, [_symbol(helper) for helper in helpers])
+    definitions, name = bundle(check, [Symbol(h.__module__, h.__name__) for h in helpers])
+    if subject.launcher or _NEEDS_THE_RUNNER.search(definitions):
+        again = shlex.join(["distcheck", "run", subject.name, "-k", case.id, "--mode", case.mode])
+        raise CannotRun(
+            f"distcheck itself starts the processes of this case. Repeat it with: {again}"
+        )
     arguments = "".join(f", {key}={value!r}" for key, value in case.parameters.items())
+    main.append(f"twin = {pprint.pformat(list(twin), compact=True)}" if twin else "twin = []")
+    main.append(f"reproduce(lambda t: {name}(t{arguments}), trial, executor, twin)")
+
     header = [
         f"{case.id} on {subject.name}, in mode {case.mode}.",
         case.check.text,
         f"The check is `{name}`. This script exits 0 if it holds.",
+        _EXPOSED if subject.tasks() else "",
     ]
-    lines = (line for text in header for line in textwrap.wrap(printable(text), 96))
-    values = textwrap.indent(f"twin = {pprint.pformat(list(twin), compact=True)}\n", "    ")
-    return _SCRIPT.format(
-        header="\n".join(f"# {line}" for line in lines),
-        definitions=definitions,
-        strategy=strategy,
-        executor=executor.__name__,
-        mode=case.mode,
-        call=f"{name}(t{arguments})",
-        twin=values if twin else "",
-        with_twin=", twin" if twin else "",
-    )
+    comment = "\n".join(f"# {line}" for x in header for line in textwrap.wrap(printable(x), 96))
+    body = textwrap.indent("\n".join(main), "    ")
+    return f'{comment}\n\n{definitions}\n\n\nif __name__ == "__main__":\n{body}\n'

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import faulthandler
+import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from distcheck.conformance.records import same
 from distcheck.reports.values import show_pair
 
 
-def reproduce(check: Callable[[Any], None], t: Any, executor: Any, twin: Sequence[Any] = ()) -> int:
-    """Runs the check, prints each value that is wrong, and returns the exit code."""
+def reproduce(check: Callable[[Any], None], t: Any, executor: Any, twin: Sequence[Any]) -> NoReturn:
+    """Runs the check, prints each value that is wrong, and ends the process."""
     faulthandler.enable()
     faulthandler.dump_traceback_later(60, exit=True)
     try:
@@ -27,5 +28,6 @@ def reproduce(check: Callable[[Any], None], t: Any, executor: Any, twin: Sequenc
                 wrong += 1
                 stated, got = show_pair(expected, seen["got"])
                 print(f"FAIL {seen['label']}\n  Expected  {stated}\n  Got       {got}")
-    print(f"{wrong} of {len(t.observations)} values are wrong.")
-    return int(wrong > 0)
+    print(f"{wrong} of {len(t.observations)} values are wrong.", flush=True)
+    t.exchange(None)  # No worker may end while another still needs it.
+    os._exit(int(wrong > 0))  # A tidy exit would wait for the cluster's servers.

@@ -125,13 +125,17 @@ class Examination:
         trusted = case.check.clause in self._confirmed or (
             self._hangs and result.status == "timeout"
         )
-        if result.status in BROKEN and not fresh and not trusted:
+        # In a cluster even a fresh group can be struck from outside, by the loss of a process.
+        struck = (
+            bool(self.subject.tasks()) and result.status != "timeout" and not result.differences
+        )
+        if result.status in BROKEN and (struck or not (fresh or trusted)):
             first, (result, _) = result, once(fresh=True)
             if result.status not in BROKEN:
-                # A slow machine or an outside kill says nothing about the subject's state.
-                if first.status == "fail":
+                # A slow machine, a killed process or a lost connection says nothing of the state.
+                if first.status == "fail" and (first.differences or not self.subject.tasks()):
                     self._leaks.append(first)
-                note = f"After other cases it gave `{first.outcome}`, but not in a fresh process."
+                note = f"At first it gave `{first.outcome}`, but not again in a fresh process."
                 result = result.model_copy(update={"note": note})
         if result.status in BROKEN:
             self._confirmed.add(case.check.clause)

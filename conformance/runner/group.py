@@ -1,34 +1,24 @@
-"""A group: the worker processes in which one instance of a subject lives."""
+"""A group: one instance of a subject. Its ranks start and end each case together."""
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
-import secrets
-import shutil
-import signal
-import socket
-import sys
-import tempfile
+import shlex
 import time
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from distcheck.adapters.subjects import CannotRun, Subject
 from distcheck.conformance.cases import Case
-from distcheck.conformance.runner.channel import Channel, wait
 from distcheck.conformance.runner.nursery import Nursery
+from distcheck.conformance.runner.processes import STARTUP_SECONDS, Process, Processes
 from distcheck.reports.model import Status
 
-STARTUP_SECONDS = 120.0
-_POLL_SECONDS = 0.1
-_LOG_LINES = 20
-_NOISE = re.compile(
-    r"[IW]\d{4} |\d{4}-\d\d-\d\d [\d:.]+: [IW] |WARNING:(tensorflow|absl)|INFO:|WARNING: All log"
-    r"|To enable the following instructions"
-)
+_GRACE_SECONDS = 1.0
+_PORT_TRIES = 4
+_PORT_TAKEN = re.compile("Address already in use|Could not start gRPC server")
+_UNFINISHED = {"observations": [{"refused": True}], "spoiled": True}
+"""The record of a rank that we ended ourselves. It has claimed nothing."""
 
 
 @dataclass
@@ -54,136 +44,125 @@ class Attempt:
 
 class Group:
     def __init__(self, nursery: Nursery, subject: Subject) -> None:
-        self._nursery = nursery
         self._subject = subject
-        self._folder = Path(tempfile.mkdtemp(prefix="", dir=nursery.folder))
-        self._log = self._folder / "log"
-        self._log.touch()
-        self._started: list[int] = []
-        self._channels: list[Channel] = []
-        self._pids: list[int] = []
         self._fresh = True
-        try:
-            self.description: dict[str, Any] = self._bring_up()
-        except BaseException:
-            self.close()
-            raise
+        for tries_left in reversed(range(_PORT_TRIES)):
+            tasks = subject.tasks()
+            cluster: dict[str, list[str]] = {}
+            for (job, _), port in zip(tasks, nursery.free_ports(len(tasks)), strict=True):
+                cluster.setdefault(job, []).append(f"127.0.0.1:{port}")
+            self._processes = Processes(nursery, subject, cluster)
+            try:
+                self.description: dict[str, Any] = self._bring_up()
+                return
+            except BaseException as error:
+                self.close()
+                if not (tasks and tries_left and _PORT_TAKEN.search(str(error))):
+                    raise
 
     def _bring_up(self) -> dict[str, Any]:
-        name = self._subject.name
+        subject, processes = self._subject, self._processes
         try:
-            self._connect()
-            replies = self._gather(time.monotonic() + STARTUP_SECONDS, final="error")
-        except EOFError:
-            how = self._how_it_ended()
-            raise CannotRun(f"{name} died while starting ({how}).\n{self._tail(0)}") from None
-        except TimeoutError:
+            self._servers = processes.start("serve", subject.servers())
+            self._await_ready(self._servers)
+            if subject.launcher:
+                words = shlex.split(subject.launcher.replace("{n}", str(subject.workers)))
+                self._ranks = processes.launch(words, subject.workers)
+            else:
+                self._ranks = processes.start("check", subject.ranks())
+            if (found := [rank.task for rank in self._ranks]) != subject.ranks():
+                ranks = ", ".join(str(index) for _, index in found)
+                raise CannotRun(f"the workers of {subject.name} say that they are ranks {ranks}")
+            description: dict[str, Any] = self._await_ready(self._ranks)[0]
+        except (EOFError, ConnectionError):
+            how = processes.how_it_ended()
             raise CannotRun(
-                f"{name} did not start within {STARTUP_SECONDS:g} s.\n{self._stacks(ask=True)}"
+                f"{subject.name} died while starting ({how}).\n{processes.log()}"
             ) from None
-        for reply in replies:
-            if "error" in reply:
-                raise CannotRun(reply["error"])
-        description: dict[str, Any] = replies[0]["ready"]
+        except TimeoutError:
+            stacks = processes.stacks(ask=getattr(self, "_ranks", []))
+            raise CannotRun(
+                f"{subject.name} did not start within {STARTUP_SECONDS:g} s.\n{stacks}"
+            ) from None
         return description
 
-    def _connect(self) -> None:
-        """The socket is in a folder that only this user can enter, and asks for a token too."""
-        token, address = secrets.token_hex(16), str(self._folder / "s")
-        job = {
-            "subject": asdict(self._subject),
-            "address": address,
-            "token": token,
-            "folder": str(self._folder),
-            "path": [os.getcwd(), *filter(None, sys.path)],
-        }
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(address)
-            listener.listen()
-            listener.settimeout(_POLL_SECONDS)
-            self._started.append(self._nursery.start(job | {"rank": 0}, self._log))
-            deadline = time.monotonic() + STARTUP_SECONDS
-            while not self._channels:
-                try:
-                    channel = Channel(listener.accept()[0])
-                except TimeoutError:
-                    if any(map(self._nursery.has_ended, self._started)):
-                        raise EOFError from None
-                    if time.monotonic() > deadline:
-                        raise
-                    continue
-                hello = channel.receive(STARTUP_SECONDS)
-                if hello.get("token") == token:
-                    self._channels.append(channel)
-                    self._pids.append(hello["pid"])
+    def _await_ready(self, starting: list[Process]) -> list[Any]:
+        deadline, replies = time.monotonic() + STARTUP_SECONDS, {}
+        while waiting := [process for process in starting if process not in replies]:
+            process, reply = self._processes.hear(waiting, deadline)
+            if "error" in reply:
+                raise CannotRun(reply["error"])
+            replies[process] = reply["ready"]
+        return [replies[process] for process in starting]
 
     def attempt(self, case: Case, timeout: float) -> Attempt:
-        attempt = Attempt(fresh=self._fresh)
+        attempt, processes = Attempt(fresh=self._fresh), self._processes
         self._fresh = False
-        log_start, start = self._log.stat().st_size, time.monotonic()
+        log_start, start = processes.log_size(), time.monotonic()
         request = {"address": case.check.address, "parameters": case.parameters, "mode": case.mode}
         try:
-            for channel in self._channels:
-                channel.send(request)
-            replies = self._gather(start + timeout, final="")
-            attempt.records = [reply["record"] for reply in replies]
+            for rank in self._ranks:
+                rank.channel.send(request)
+            attempt.records = self._conduct(start + timeout)
         except TimeoutError:
             attempt.ended, attempt.how = "timeout", f"No answer within {timeout:g} s."
-            attempt.stacks = self._stacks(ask=True)
+            attempt.stacks = processes.stacks(ask=self._ranks)
         except (EOFError, ConnectionError):
-            attempt.ended, attempt.how = "crash", self._how_it_ended()
-            attempt.stacks = self._stacks(ask=False)
+            attempt.ended, attempt.how = "crash", processes.how_it_ended()
+            attempt.stacks = processes.stacks(ask=[])
         attempt.seconds = time.monotonic() - start
-        attempt.log = self._tail(log_start)
+        attempt.log = processes.log(log_start)
         return attempt
 
-    def _gather(self, deadline: float, final: str) -> list[dict[str, Any]]:
-        """Returns one message from each rank, or just the first that has the key `final`."""
-        replies: dict[int, dict[str, Any]] = {}
-        while waiting := [c for rank, c in enumerate(self._channels) if rank not in replies]:
-            ready = wait(waiting, min(deadline - time.monotonic(), 1.0))
-            if not ready and any(map(self._nursery.has_ended, self._started)):
-                raise EOFError  # A process that it started still holds its socket.
-            if not ready and time.monotonic() >= deadline:
-                raise TimeoutError
-            for channel in ready:
-                reply = replies[self._channels.index(channel)] = channel.receive(STARTUP_SECONDS)
-                if final in reply:
-                    return [reply]
-        return [replies[rank] for rank in sorted(replies)]
-
-    def _how_it_ended(self) -> str:
-        codes = [self._nursery.stop(pid) for pid in self._started]
-        self._started = []
-        code = next((code for code in codes if code != -signal.SIGKILL), codes[0])
-        return signal.Signals(-code).name if code < 0 else f"exit code {code}"
-
-    def _stacks(self, *, ask: bool) -> str:
-        paths = [self._folder / f"stacks-{pid}" for pid in self._pids]
-        if ask:
-            for pid in self._pids:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGUSR1)
-            sizes: list[int] = []
-            for _ in range(20):  # Until they have all been written.
-                time.sleep(_POLL_SECONDS)
-                before, sizes = sizes, [path.stat().st_size for path in paths]
-                if all(sizes) and sizes == before:
+    def _conduct(self, deadline: float) -> list[dict[str, Any]]:
+        """Answers the ranks' requests until each has sent its records."""
+        records: dict[Process, list[dict[str, Any]]] = {}
+        meeting: dict[Process, dict[str, Any]] = {}
+        excused = False  # Whether the verdict no longer depends on the ranks that are left.
+        bereaved = False  # Whether we have killed a rank, so that the others may die too.
+        while running := [rank for rank in self._ranks if rank not in records]:
+            if len(meeting) == len(running):
+                if "lose_last_worker" in meeting[running[0]] and not records:
+                    lost, bereaved = running.pop(), True
+                    self._processes.kill(lost)
+                    records[lost] = [_UNFINISHED]
+                    answer: Any = True
+                else:  # If a rank has finished without coming, the others are told so.
+                    answer = None if records else [meeting[r].get("exchange") for r in running]
+                for rank in running:
+                    rank.channel.send(answer)
+                meeting = {}
+                continue
+            try:
+                rank, message = self._processes.hear(running, deadline)
+            except (TimeoutError, EOFError) as error:
+                if excused or (bereaved and isinstance(error, EOFError)):
                     break
-        texts = [path.read_text(errors="replace") for path in paths]
-        text = "\n".join(texts).partition("\nExtension modules:")[0]
-        return re.sub(r'File "[^"]*-packages/', 'File "', text).strip()
+                raise
+            if "records" in message:
+                records[rank] = message["records"]
+                if any("raised" in record for record in records[rank]):
+                    # Its peers may be waiting for it in a collective.
+                    excused, deadline = True, min(deadline, time.monotonic() + _GRACE_SECONDS)
+            elif "exchange" in message or "lose_last_worker" in message:
+                meeting[rank] = message
+            else:
+                started = time.monotonic()
+                rank.channel.send(self._provide(**message))
+                deadline += time.monotonic() - started  # Our own work is not the subject's.
+        return [record for rank in self._ranks for record in records.get(rank, [_UNFINISHED])]
 
-    def _tail(self, start: int) -> str:
-        with self._log.open("rb") as log:
-            log.seek(max(start, log.seek(0, os.SEEK_END) - 20_000))
-            lines = log.read().decode(errors="replace").splitlines()
-        return "\n".join([line[:500] for line in lines if not _NOISE.match(line)][-_LOG_LINES:])
+    def _provide(self, restart: Any = None, client: str = "", args: Any = ()) -> Any:
+        """Restarts a server, or runs a function in a new client."""
+        if restart:
+            index = [server.task for server in self._servers].index(tuple(restart))
+            self._processes.kill(self._servers[index])
+            (self._servers[index],) = self._processes.start("serve", [tuple(restart)])
+            return self._await_ready([self._servers[index]])
+        (process,) = self._processes.start("client", [("client", 0)], call=client, args=args)
+        (result,) = self._await_ready([process])
+        self._processes.kill(process)
+        return result
 
     def close(self) -> None:
-        with contextlib.suppress(CannotRun):  # A nursery that has ended took its workers along.
-            while self._started:
-                self._nursery.stop(self._started.pop())
-        for channel in self._channels:
-            channel.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._processes.close()

@@ -25,13 +25,18 @@ def judge(attempt: Attempt, twin: Attempt | None) -> dict[str, Any]:
             "stacks": attempt.stacks,
             "log": attempt.log,
         }
-    several = len(attempt.records) > 1
-    differences = [
-        difference.model_copy(update={"rank": rank if several else None})
+    by_rank = [
+        list(_differences(record, twin.records[rank] if twin else None))
         for rank, record in enumerate(attempt.records)
-        for difference in _differences(record, twin.records[rank] if twin else None)
     ]
-    raised = next((Raised(**r["raised"]) for r in attempt.records if "raised" in r), None)
+    if all(found == by_rank[0] for found in by_rank):  # What every rank saw is said once.
+        differences = by_rank[0]
+    else:
+        ranked = ((rank, d) for rank, found in enumerate(by_rank) for d in found)
+        differences = [d.model_copy(update={"rank": rank}) for rank, d in ranked]
+    errors = [Raised(**record["raised"]) for record in attempt.records if "raised" in record]
+    # A rank that only noticed that another had left is not the cause.
+    raised = min(errors, key=lambda error: error.type == "OutOfStepError", default=None)
     signs = [*map(_sign, differences), *([f"raises {raised.type}"] if raised else [])]
     if signs:
         outcome = "; ".join(dict.fromkeys(signs))

@@ -18,10 +18,12 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from distcheck.adapters.subjects import CannotRun
+from distcheck.conformance.runner import network
 from distcheck.conformance.runner.channel import Channel
 
 _PR_SET_PDEATHSIG = 1
@@ -36,11 +38,17 @@ def python(module: str) -> list[str]:
 class Nursery:
     """The controller's end."""
 
-    def __init__(self, folder: Path, *, real: bool) -> None:
+    def __init__(self, folder: Path, *, real: bool, isolate: bool) -> None:
         folder.mkdir()
         self.folder = folder
         fork = sys.platform == "linux" and not os.environ.get("DISTCHECK_SPAWN")
-        settings = {"folder": str(folder), "real": real, "fork": fork, "parent": os.getpid()}
+        settings = {
+            "folder": str(folder),
+            "real": real,
+            "fork": fork,
+            "parent": os.getpid(),
+            "isolate": isolate,
+        }
         ours, theirs = socket.socketpair()
         with theirs, (folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
@@ -55,9 +63,15 @@ class Nursery:
         self._channel = Channel(ours)
         self._lock = threading.Lock()
 
-    def start(self, job: dict[str, Any], log: Path) -> int:
-        """Starts a worker, and returns its process id."""
-        return int(self._ask(do="start", job=job, log=str(log)))
+    def start(self, job: dict[str, Any], log: Path, launcher: Sequence[str] = ()) -> int:
+        """Starts a worker, or a launcher of workers, and returns its process id."""
+        return int(self._ask(do="start", job=job, log=str(log), launcher=launcher))
+
+    def is_isolated(self) -> bool:
+        return bool(self._ask(do="is_isolated"))
+
+    def free_ports(self, count: int) -> list[int]:
+        return list(self._ask(do="free_ports", count=count)) if count else []
 
     def has_ended(self, pid: int) -> bool:
         return bool(self._ask(do="poll", pid=pid))
@@ -93,6 +107,13 @@ class _Service:
         self._channel = Channel(socket.socket(fileno=os.dup(0)))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         self._children: dict[int, int | None] = {}
+        self._isolated: bool = settings["isolate"] and network.isolate()
+
+    def is_isolated(self) -> bool:
+        return self._isolated
+
+    def free_ports(self, count: int) -> list[int]:
+        return network.free_ports(count)
 
     def serve(self) -> NoReturn:
         signal.signal(signal.SIGTERM, self._leave)
@@ -121,7 +142,7 @@ class _Service:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
-    def start(self, job: dict[str, Any], log: str) -> int:
+    def start(self, job: dict[str, Any], log: str, launcher: list[str]) -> int:
         pid = os.fork()
         if pid:
             self._children[pid] = None
@@ -136,11 +157,11 @@ class _Service:
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.environ["DISTCHECK_JOB"] = json.dumps(job)
-            if self._settings["fork"]:
+            if self._settings["fork"] and not launcher:
                 from distcheck.conformance.runner import worker
 
                 worker.main()
-            command = python("distcheck.conformance.runner.worker")
+            command = launcher + python("distcheck.conformance.runner.worker")
             os.execvp(command[0], command)
         except BaseException as error:
             print(f"{type(error).__name__}: {error}", file=sys.stderr)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import sys
 import tempfile
 import threading
 from collections import defaultdict
@@ -15,6 +16,10 @@ from distcheck.conformance.runner.group import Attempt, Group
 from distcheck.conformance.runner.nursery import Nursery
 
 _LONGEST_TEMP = 60  # The path of a Unix socket has room for about 100 bytes.
+_EXPOSED = (
+    "distcheck: warning: the cluster has no private network namespace. While it runs, its gRPC "
+    "servers accept unauthenticated connections on every interface of this machine."
+)
 
 
 class Pool:
@@ -23,7 +28,7 @@ class Pool:
     def __init__(self) -> None:
         short = len(tempfile.gettempdir().encode()) <= _LONGEST_TEMP
         self.folder = Path(tempfile.mkdtemp(prefix="distcheck-", dir=None if short else "/tmp"))
-        self._nurseries: dict[bool, Nursery] = {}
+        self._nurseries: dict[tuple[bool, bool], Nursery] = {}
         self._idle: dict[Subject, list[Group]] = defaultdict(list)
         self._lock = threading.Lock()
         self._closed = False
@@ -58,14 +63,17 @@ class Pool:
             if self._closed:
                 raise CannotRun("the run was stopped")
             idle = self._idle[subject].pop() if self._idle[subject] else None
-            if subject.real not in self._nurseries:
+            key = subject.real, bool(subject.tasks())
+            if new := key not in self._nurseries:
                 folder = self.folder / str(len(self._nurseries))
-                self._nurseries[subject.real] = Nursery(folder, real=subject.real)
+                self._nurseries[key] = Nursery(folder, real=key[0], isolate=key[1])
+        if new and subject.tasks() and not self._nurseries[key].is_isolated():
+            print(_EXPOSED, file=sys.stderr)
         if idle and not fresh:
             return idle
         if idle:
             idle.close()
-        return Group(self._nurseries[subject.real], subject)
+        return Group(self._nurseries[key], subject)
 
     def retire(self, subject: Subject) -> None:
         """Ends the idle groups of a subject."""

@@ -1,4 +1,4 @@
-"""A worker: builds its strategy once, then executes cases and sends back their records."""
+"""A process of a group: a worker that executes cases, a server, or a short-lived client."""
 
 from __future__ import annotations
 
@@ -11,21 +11,17 @@ import signal
 import socket
 import sys
 import tempfile
-import traceback
-from pathlib import Path
+import threading
 from typing import Any, NoReturn
 
-from distcheck.adapters import modes
-from distcheck.adapters.live import Live, bring_up, import_tf
+from distcheck.adapters import tasks
+from distcheck.adapters.cluster import RealCluster
+from distcheck.adapters.live import bring_up, find_rank, import_tf
 from distcheck.adapters.loading import load
 from distcheck.adapters.subjects import CannotRun, Subject
-from distcheck.conformance import suite, trial
+from distcheck.conformance import suite
 from distcheck.conformance.runner.channel import Channel
-from distcheck.conformance.trial import Trial
-
-_MACHINERY = {__file__, modes.__file__, trial.__file__}
-_MAX_FRAMES = 6
-_MAX_MESSAGE = 4000
+from distcheck.conformance.runner.execution import execute
 
 
 def preload(real: bool) -> None:
@@ -38,59 +34,79 @@ def preload(real: bool) -> None:
 def main() -> NoReturn:
     job = json.loads(os.environ.pop("DISTCHECK_JOB"))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    folder = Path(job["folder"])
-    stacks = os.open(folder / f"stacks-{os.getpid()}", os.O_WRONLY | os.O_CREAT)
+    stacks = os.open(f"{job['folder']}/stacks-{os.getpid()}", os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(stacks)
     faulthandler.register(signal.SIGUSR1, stacks)
-    tempfile.tempdir = str(folder)  # So that nothing is left behind by a crash.
+    tempfile.tempdir = job["folder"]  # So that nothing is left behind by a crash.
     sys.path += [path for path in job["path"] if path not in sys.path]
     del sys.argv[1:]
 
+    subject = Subject(**job["subject"])
     connection = socket.socket(socket.AF_UNIX)
+    hello = {"token": job["token"], "pid": os.getpid()}
+    try:
+        job["task"] = job["task"] or ("worker", find_rank(subject))
+    except CannotRun as error:
+        hello["error"] = str(error)
     connection.connect(job["address"])
     channel = Channel(connection)
-    channel.send({"token": job["token"], "pid": os.getpid(), "rank": job["rank"]})
-    subject = Subject(**job["subject"])
+    channel.send(hello | {"task": job["task"]})
+    if subject.launcher:  # The nursery is not its parent, and cannot end it.
+        threading.Thread(target=_end_with_the_run, args=(job["folder"],), daemon=True).start()
     try:
-        live = bring_up(subject)
-        channel.send({"ready": live.description})
-        while True:
-            channel.send({"record": execute(live, subject, **channel.receive())})
+        if "error" in hello:
+            channel.receive()
+        _describe_cluster(job)
+        {"check": _check, "serve": _serve, "client": _client}[job["role"]](job, subject, channel)
     except CannotRun as error:
         channel.send({"error": str(error)})
+        with contextlib.suppress(EOFError):
+            channel.receive()  # To end now would look like a crash.
     except EOFError:
         pass
     os._exit(0)
 
 
-def execute(
-    live: Live, subject: Subject, address: str, parameters: dict[str, Any], mode: str
-) -> dict[str, Any]:
-    """Returns the record of one case."""
-    executor = modes.EXECUTORS[mode if subject.real else "eager"](live.tf)
-    t = Trial(live.strategy, executor, mode)
-    record: dict[str, Any] = {"observations": t.observations}
+def _end_with_the_run(folder: str) -> None:
+    while os.path.isdir(folder):
+        threading.Event().wait(0.2)
+    os._exit(1)
+
+
+def _describe_cluster(job: dict[str, Any]) -> None:
+    """Sets TF_CONFIG, so that no process follows one from outside to another machine."""
+    os.environ.pop("TF_CONFIG", None)
+    if job["cluster"]:
+        task = dict(zip(("type", "index"), job["task"], strict=True))
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": job["cluster"], "task": task})
+        os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
+        if "ps" in job["cluster"]:  # Without it, a lost worker is waited for, and not noticed.
+            os.environ["GRPC_FAIL_FAST"] = "use_caller"
+
+
+def _check(job: dict[str, Any], subject: Subject, channel: Channel) -> None:
+    def ask(**request: Any) -> Any:
+        channel.send(request)
+        return channel.receive()
+
+    live = bring_up(subject)
+    case = ask(ready=live.description)
+    while True:
+        case = ask(records=execute(live, subject, **case, rank=job["task"][1], ask=ask))
+
+
+def _serve(job: dict[str, Any], subject: Subject, channel: Channel) -> None:
+    tf = import_tf(real=True)
     try:
-        with executor.case():
-            load(address)(t, **parameters)
-    except BaseException as error:
-        record["raised"] = _describe(error)
-    return record | {"spoiled": t.spoiled or "raised" in record}
+        server = tasks.start_server(tf, subject.server_cpus)
+    except tf.errors.OpError as error:
+        raise CannotRun(f"a server of {subject.name} could not start: {error.message}") from None
+    channel.send({"ready": server.target})
+    channel.receive()
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename not in _MACHINERY
-    ]
-    # TensorFlow's own frames say little, apart from the one that raised.
-    telling = [frame for frame in frames[:-1] if "/tensorflow/" not in frame.filename]
-    return {
-        "type": type(error).__name__,
-        "message": str(error).strip()[:_MAX_MESSAGE],
-        "frames": [
-            f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}: {frame.line}"
-            for frame in (telling + frames[-1:])[-_MAX_FRAMES:]
-        ],
-    }
+def _client(job: dict[str, Any], subject: Subject, channel: Channel) -> None:
+    tf = import_tf(real=True)
+    tasks.connect(tf, "ps")
+    channel.send({"ready": load(job["call"])(tf, RealCluster(tf, None).shared, *job["args"])})
+    channel.receive()

@@ -1,0 +1,147 @@
+"""Variables that the clients of a cluster share by name."""
+
+from __future__ import annotations
+
+import gc
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from distcheck.adapters.capabilities import (
+    SERVERS,
+)
+from distcheck.conformance.cases import (
+    ONLY_EAGER,
+    requiring,
+)
+from distcheck.conformance.checks.parameter_server import task_of
+from distcheck.conformance.trial import Trial, Value
+
+check = requiring(SERVERS)
+
+SOURCE = "distcheck's shared variables"
+FIRST = "/job:ps/task:0"
+STORAGE = ["shared.one_storage"]
+
+
+def unused_name() -> str:
+    return f"v{uuid.uuid4().hex}"
+
+
+@check("shared.one_storage", f"Server, {SOURCE}", modes=ONLY_EAGER)
+def one_storage(t: Trial) -> None:
+    """One name on one device is one storage, which outlives its object. Another name is another."""
+    make, name = t.cluster.shared.SharedVariable, unused_name()
+    first = make([1.0, 2.0], name=name, device=FIRST)
+    second = make([0.0, 0.0], name=name, device=FIRST, initialize=False)
+    other = make(lambda: [5.0, 5.0], name=unused_name(), device=FIRST)
+    second.assign_add([10.0, 20.0])
+    t.expect(t.fetch([first, second, other]), [[11.0, 22.0], [11.0, 22.0], [5.0, 5.0]])
+    del first, second
+    gc.collect()
+    t.expect(
+        make([0.0, 0.0], name=name, device=FIRST, initialize=False).numpy(), [11.0, 22.0], "later"
+    )
+
+
+def add_one(tf: Any, shared: Any, name: str, initialize: bool) -> float:
+    v = shared.SharedVariable(10.0, name=name, device=FIRST, initialize=initialize)
+    return float(v.assign_add(1.0).numpy())
+
+
+@check("shared.clients", SOURCE, after=STORAGE, modes=ONLY_EAGER)
+def clients(t: Trial) -> None:
+    """Every client sees the same storage, also after the one that made it has ended."""
+    name = unused_name()
+    got = [t.cluster.client(add_one, name, True), add_one(t.tf, t.cluster.shared, name, False)]
+    t.expect([*got, t.cluster.client(add_one, name, False)], [11.0, 12.0, 13.0])
+
+
+@check("shared.trains", SOURCE, after=STORAGE)
+def trains(t: Trial) -> None:
+    """A shared variable is watched by a tape if it is trainable, and updated like any other."""
+    make = t.cluster.shared.SharedVariable
+    v = make([1.0, 2.0], name=unused_name(), device=FIRST)
+    frozen = make([3.0, 4.0], name=unused_name(), device=FIRST, trainable=False)
+
+    def step() -> Value:
+        with t.tf.GradientTape() as tape:
+            loss = t.tf.reduce_sum(v * frozen)
+        return t.tf.identity(v.assign_sub(tape.gradient(loss, v))), len(tape.watched_variables())
+
+    t.expect(t.evaluate(step), ([-2.0, -2.0], 1))
+
+
+def model(
+    tf: Any, shared: Any, name: str, servers: int, is_chief: bool, timeout: float = 15
+) -> list[Any]:
+    """Several variables of one name. Returns the job and task of each, and its value."""
+    with shared.parameter_server_scope(is_chief, "ps", servers, timeout=timeout):
+        made = [tf.Variable(float(i + 1) * is_chief, name=name) for i in range(2 * servers + 1)]
+    return [[*task_of(v.device), float(v.numpy())] for v in made]
+
+
+def as_the_chief_made_it(t: Trial) -> list[Any]:
+    return [["ps", i % t.cluster.servers, i + 1.0] for i in range(2 * t.cluster.servers + 1)]
+
+
+@check("shared.round_robin", SOURCE, after=STORAGE, modes=ONLY_EAGER)
+def round_robin(t: Trial) -> None:
+    """In `parameter_server_scope`, variables go to the servers in turn, and share no storage."""
+    t.expect(
+        model(t.tf, t.cluster.shared, unused_name(), t.cluster.servers, True),
+        as_the_chief_made_it(t),
+    )
+
+
+@check(
+    "shared.waits_for_chief",
+    SOURCE,
+    after=["shared.round_robin", "shared.clients"],
+    modes=ONLY_EAGER,
+)
+def waits_for_chief(t: Trial) -> None:
+    """A client that is not the chief waits for the chief's values, and writes none of its own."""
+    name = unused_name()
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(model, t.tf, t.cluster.shared, name, t.cluster.servers, False)
+        time.sleep(0.2)
+        t.expect(waiting.done(), False, "done before the chief came")
+        t.cluster.client(model, name, t.cluster.servers, True)
+        t.expect(waiting.result(), as_the_chief_made_it(t))
+
+
+@check("shared.deadline", SOURCE, after=["shared.round_robin"], modes=ONLY_EAGER)
+def deadline(t: Trial) -> None:
+    """If no chief comes, the wait ends in a TimeoutError."""
+    t.expect_raises(
+        TimeoutError,
+        lambda: model(t.tf, t.cluster.shared, unused_name(), t.cluster.servers, False, 0.1),
+    )
+
+
+@check(
+    "shared.errors",
+    SOURCE,
+    after=STORAGE,
+    modes=ONLY_EAGER,
+    mistake=("no_value", "constraint", "shape", "dtype"),
+    initialize=(True, False),
+)
+def errors(t: Trial, mistake: str, initialize: bool) -> None:
+    """No value, an uncallable constraint, or another shape or dtype is a harmless ValueError."""
+    make, name = t.cluster.shared.SharedVariable, unused_name()
+    v = make([1.0, 2.0], name=name, device=FIRST)
+    wrong: dict[str, dict[str, Any]] = {
+        "no_value": {},
+        "constraint": {"initial_value": [0.0, 0.0], "constraint": 3},
+        "shape": {"initial_value": [0.0]},
+        "dtype": {"initial_value": [0, 0]},
+    }
+    t.expect_raises(
+        ValueError, lambda: make(name=name, device=FIRST, initialize=initialize, **wrong[mistake])
+    )
+    t.expect(v.numpy(), np.array([1, 2], "float32"), "the stored value")
