@@ -3,7 +3,7 @@ import sys
 import pytest
 from conftest import faulty
 
-from distcheck.adapters.capabilities import TENSORFLOW
+from distcheck.adapters.capabilities import COORDINATOR, INFEED, SERVERS, TENSORFLOW, WORKERS
 from distcheck.adapters.subjects import Subject
 from distcheck.conformance import suite
 from distcheck.conformance.repro.script import script
@@ -22,6 +22,8 @@ def test_every_repro_is_complete(area):
         if not check.clause.startswith(f"{area}."):
             continue
         case = check.cases[0]
+        if check.needs & {WORKERS, SERVERS, COORDINATOR, INFEED}:
+            continue  # Tried with their clusters.
         source = script(Subject("tf.mirrored"), case)
         assert "distcheck" not in source.partition("\n\n")[2]
         names = {"__name__": __name__}

@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import ast
 import copy
+import functools
 import importlib.abc
 import importlib.machinery
 import importlib.util
@@ -18,25 +19,25 @@ import multiprocessing
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from distcheck.adapters.capabilities import TENSORFLOW
 from distcheck.adapters.live import bring_up
 from distcheck.adapters.subjects import Subject
 from distcheck.conformance import suite
-from distcheck.conformance.cases import Case
+from distcheck.conformance.runner.execution import execute
 from distcheck.conformance.runner.group import Attempt
 from distcheck.conformance.runner.judge import judge
-from distcheck.conformance.runner.worker import execute
 from distcheck.conformance.user_files import read_toml
 
 HERE = Path(__file__).parent
 TARGET = 0.95
-SECONDS_PER_CASE = 10
+SECONDS_PER_CASE = 5
 PATTERNS = ("strategies/*.py", "variables/*.py", "training/*.py", "context.py", "values.py")
 SUBJECTS = (
     Subject("ref.mirrored", replicas=3),
@@ -44,6 +45,9 @@ SUBJECTS = (
     Subject("ref.default", replicas=1),
     Subject("ref.one_device", replicas=1),
     Subject("ref.mirrored", replicas=1),
+    Subject("ref.multi_worker", replicas=2, workers=2),
+    Subject("ref.parameter_server", replicas=1),
+    Subject("ref.tpu", replicas=2),
 )
 
 _OPPOSITES: dict[type[ast.AST], type[Any]] = {
@@ -59,12 +63,18 @@ _CONFUSIONS = {
 }  # fmt: skip
 
 
+Line = tuple[str, int]
+Job = tuple[int, int]
+"""A subject and a case, by their indices."""
+
+
 @dataclass(frozen=True)
 class Mutant:
     module: str
     name: str
     """The file, the function and the change. It has no line number, so that it outlasts edits."""
     source: str
+    lines: frozenset[Line]
 
 
 def _changes(node: ast.AST) -> Iterator[ast.AST]:
@@ -122,6 +132,10 @@ def _line(node: ast.AST) -> str:
     return ast.unparse(ast.fix_missing_locations(copy.deepcopy(node))).partition("\n")[0][:70]
 
 
+def _span(node: Any) -> range:
+    return range(node.lineno, node.end_lineno + 1)
+
+
 def mutants() -> Iterator[Mutant]:
     root = HERE.parent / "reference"
     for path in sorted(path for pattern in PATTERNS for path in root.glob(pattern)):
@@ -135,7 +149,8 @@ def mutants() -> Iterator[Mutant]:
                     name += " (again)"
                 seen.add(name)
                 holder[key] = change
-                yield Mutant(module, name, ast.unparse(ast.fix_missing_locations(tree)))
+                lines = frozenset((str(relative), n) for n in _span(node))
+                yield Mutant(module, name, ast.unparse(ast.fix_missing_locations(tree)), lines)
                 holder[key] = node
 
 
@@ -150,91 +165,142 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         exec(compile(self._mutant.source, self._mutant.module, "exec"), vars(module))
 
 
-def _cases() -> list[Case]:
-    """The reference runs every mode alike, so one mode of each case id will do."""
-    return list({case.id: case for case in suite.cases()[::-1]}.values())[::-1]
+# The reference runs every mode alike, so one mode of each case id will do.
+CASES = list({case.id: case for case in reversed(suite.cases())}.values())[::-1]
 
 
-def _failures(wanted: set[str]) -> Iterator[tuple[str, bool]]:
-    """Yields the first failing clause, then those of `wanted`; each with whether a claim failed."""
-    noticed = False
-    for subject in SUBJECTS:
-        live = bring_up(subject)
-        lacks = {lack["capability"] for lack in live.description["lacks"]}
-        for case in CASES:
-            clause = case.check.clause
-            if case.check.needs & lacks or (noticed and clause not in wanted):
-                continue
-            if clause.endswith(".large") and (subject is not SUBJECTS[0] or clause not in wanted):
-                continue  # Slow, and to the reference no different from small.
-            signal.alarm(SECONDS_PER_CASE)
-            record = execute(live, subject, case.check.address, dict(case.parameters), case.mode)
-            found = judge(Attempt([record]), None)
-            if found["status"] != "pass":
-                noticed = True
-                yield clause, bool(found["differences"])
-                wanted = wanted - {clause} if found["differences"] else wanted
+def _execute(jobs: Iterable[Job]) -> Iterator[tuple[Job, dict[str, Any]]]:
+    lives = [bring_up(subject) for subject in SUBJECTS]
+    for job in jobs:
+        case, parameters = CASES[job[1]], dict(CASES[job[1]].parameters)
+        signal.alarm(SECONDS_PER_CASE)
+        records = execute(
+            lives[job[0]], SUBJECTS[job[0]], case.check.address, parameters, case.mode
+        )
+        yield job, judge(Attempt(records), None)
 
 
-def _try(job: tuple[Mutant, set[str]]) -> tuple[bool, list[str]]:
-    """Returns whether the mutant was noticed, and the clauses that it made miss a stated value."""
-    mutant, wanted = job
-    read, write = os.pipe()
+def _in_a_fork(work: Callable[[], Any], mutant: Mutant | None = None) -> Any:
+    """Returns the result of `work`, or None if it raised, hung or killed its process."""
+    ours, theirs = multiprocessing.Pipe(duplex=False)
     if (pid := os.fork()) == 0:
         try:
-            sys.meta_path.insert(0, _Importer(mutant))
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            for failure in _failures(wanted):
-                os.write(write, json.dumps(failure).encode() + b"\n")
-            os._exit(0)
+            if mutant:
+                sys.meta_path.insert(0, _Importer(mutant))
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            theirs.send(work())
         finally:
-            os._exit(1)
-    os.close(write)
-    with os.fdopen(read) as pipe:
-        failures = [json.loads(line) for line in pipe]
-    died = os.waitpid(pid, 0)[1] != 0
-    return died or bool(failures), [clause for clause, claim in failures if claim]
+            os._exit(0)
+    theirs.close()
+    try:
+        return ours.recv()
+    except EOFError:
+        return None
+    finally:
+        os.waitpid(pid, 0)
 
 
-CASES = _cases()
+def _coverage() -> dict[Line, list[Job]]:
+    """Returns the jobs that reach each line: only they can notice a change to it."""
+    jobs: list[Job] = []
+    for s, subject in enumerate(SUBJECTS):
+        lacks = {lack["capability"] for lack in bring_up(subject).description["lacks"]}
+        earlier = {CASES[c].check for _, c in jobs}
+        able = [c for c, case in enumerate(CASES) if not case.check.needs & lacks]
+        # Of a clause that an earlier subject runs in full, the first cases will do.
+        jobs += [
+            (s, c)
+            for c in able
+            if CASES[c].check not in earlier or CASES[c] in CASES[c].check.cases[:2]
+        ]
+    reached: set[Line] = set()
+
+    def trace(frame: FrameType, *_: object) -> Any:
+        if file := frame.f_code.co_filename.partition("/reference/")[2]:
+            reached.add((file, frame.f_lineno))
+            return trace if not file.startswith(("tensor/", "collectives/")) else None
+        return None
+
+    found: dict[Line, list[Job]] = {("", 0): jobs}
+    threading.settrace(trace)
+    sys.settrace(trace)
+    for job, verdict in _execute(jobs):
+        assert verdict["status"] == "pass", (job, verdict)
+        for line in list(reached):
+            found.setdefault(line, []).append(job)
+        reached.clear()
+    return found
+
+
+COVERAGE: dict[Line, list[Job]] = {}
+MUTANTS: list[Mutant] = []
+
+
+@functools.cache
+def _reaching(mutant: Mutant) -> list[Job]:
+    """A line that no case reaches may still run on import, so then all of them are tried."""
+    return sorted(
+        {job for line in mutant.lines for job in COVERAGE.get(line, [])} or COVERAGE["", 0]
+    )
+
+
+def _is_noticed(index: int) -> bool:
+    # To the reference a large tensor is like a small one, only slower.
+    jobs = [j for j in _reaching(MUTANTS[index]) if not CASES[j[1]].check.clause.endswith(".large")]
+    passes = _in_a_fork(
+        lambda: all(v["status"] == "pass" for _, v in _execute(jobs)), MUTANTS[index]
+    )
+    return not passes
+
+
+def _witness(clause: str) -> str | None:
+    """Finds a mutant that makes a check miss a stated value, trying the most particular first."""
+    for mutant in sorted(MUTANTS, key=lambda mutant: len(_reaching(mutant))):
+        jobs = [job for job in _reaching(mutant) if CASES[job[1]].check.clause == clause][:8]
+        if jobs and _in_a_fork(
+            lambda jobs=jobs: any(v.get("differences") for _, v in _execute(jobs)), mutant
+        ):  # type: ignore[misc]
+            return mutant.name
+    return None
+
+
+def _write_witnesses(pool: Any) -> None:
+    """Keeps the witnesses that still exist, and looks for the others."""
+    path, names = HERE / "witnesses.toml", {mutant.name for mutant in MUTANTS}
+    found = {clause: name for clause, name in read_toml(path).items() if name in names}
+    twinned = [c.clause for c in suite.checks().values() if TENSORFLOW not in c.needs]
+    wanted = [clause for clause in twinned if clause not in found]
+    found |= zip(wanted, pool.map(_witness, wanted, 1), strict=True)
+    lines = [f'"{clause}" = {json.dumps(found[clause])}' for clause in twinned if found[clause]]
+    head = "# For each clause, a mutant that makes it miss a stated value. By mutate.py --write."
+    path.write_text("\n".join([head, *lines, ""]))
+    print("no witness:", *(clause for clause in twinned if not found[clause]))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="only the mutants whose names contain this")
     parser.add_argument("-j", type=int, default=os.cpu_count() or 1)
-    parser.add_argument("--write", action="store_true", help="rewrite witnesses.toml")
+    parser.add_argument("--write", action="store_true", help="only rewrite witnesses.toml")
     arguments = parser.parse_args()
-    if _try((Mutant("", "", ""), set()))[0]:
-        sys.exit("the reference fails the suite without any change")
-
-    chosen = [mutant for mutant in mutants() if arguments.k in mutant.name]
-    twinned = {c.clause for c in suite.checks().values() if TENSORFLOW not in c.needs}
-    witnesses: dict[str, str] = {}
-    survivors = []
-    with multiprocessing.get_context("fork").Pool(arguments.j) as pool:
-        for start in range(0, len(chosen), 8):
-            batch, wanted = chosen[start : start + 8], twinned - witnesses.keys()
-            jobs = [(mutant, wanted if arguments.write else set()) for mutant in batch]
-            for mutant, (noticed, clauses) in zip(batch, pool.map(_try, jobs, 1), strict=True):
-                survivors += [mutant.name] * (not noticed)
-                witnesses = dict.fromkeys(clauses, mutant.name) | witnesses
-
+    COVERAGE.update(_in_a_fork(_coverage) or sys.exit("the unchanged reference fails the suite"))
+    MUTANTS.extend(mutants())
+    chosen = [index for index, mutant in enumerate(MUTANTS) if arguments.k in mutant.name]
     explained = {k: v for k, v in read_toml(HERE / "survivors.toml").items() if arguments.k in k}
-    for name in survivors:
-        print(f"survived: {name}\n    {explained.get(name, 'NOT EXPLAINED')}")
-    for name in explained.keys() - set(survivors):
+    survivors = set()
+    with multiprocessing.get_context("fork").Pool(arguments.j) as pool:
+        if arguments.write:
+            _write_witnesses(pool)
+            return 0
+        for index, noticed in zip(chosen, pool.imap(_is_noticed, chosen), strict=True):
+            if not noticed:
+                survivors.add(name := MUTANTS[index].name)
+                print(f"survived: {name}\n    {explained.get(name, 'NOT EXPLAINED')}", flush=True)
+    for name in explained.keys() - survivors:
         print(f"stale explanation: {name}")
     share = 1 - len(survivors) / len(chosen)
     print(f"{len(chosen) - len(survivors)} of {len(chosen)} mutants noticed ({share:.1%})")
-    if arguments.write:
-        lines = [f'"{c}" = {json.dumps(witnesses[c])}' for c in suite.checks() if c in witnesses]
-        head = (
-            "# For each clause, a mutant that makes it miss a stated value. By mutate.py --write."
-        )
-        (HERE / "witnesses.toml").write_text("\n".join([head, *lines, ""]))
-        print("no witness:", *sorted(twinned - witnesses.keys()))
-    return int(share < TARGET or set(survivors) != explained.keys())
+    return int(share < TARGET or survivors != explained.keys())
 
 
 if __name__ == "__main__":
