@@ -47,7 +47,7 @@ def parameter_server(tf: Any, devices: list[str]) -> Any:
 
 
 def v1_parameter_server(tf: Any, devices: list[str]) -> Any:
-    class Strategy(tf.compat.v1.distribute.experimental.ParameterServerStrategy):  # type: ignore[misc,name-defined]
+    class Strategy(tf.compat.v1.distribute.experimental.ParameterServerStrategy):  # type: ignore[misc]
         # The class's own `run` drops the result, which would leave nothing to check.
         run = tf.compat.v1.distribute.Strategy.run
 

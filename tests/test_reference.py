@@ -1,15 +1,21 @@
 """What the suite cannot ask of the reference: its own guarantees."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from distcheck.adapters.modes import Eager
+from distcheck.conformance.checks.concat import cross_replica_concat
+from distcheck.conformance.records import same
+from distcheck.conformance.trial import Trial
 from distcheck.reference import collectives, tf
 from distcheck.reference.collectives import operations, ring
 from distcheck.reference.collectives.schedule import execute as run_schedule
+from distcheck.reference.strategies.multi_worker import Cluster
 
 
 def mirrored(replicas):
@@ -103,3 +109,30 @@ def test_the_tape_agrees_with_finite_differences():
 def test_the_reference_imports_no_tensorflow(execute):
     code = "import sys; from distcheck.reference import tf; assert 'tensorflow' not in sys.modules"
     assert execute(sys.executable, "-c", code).code == 0
+
+
+@pytest.mark.parametrize(
+    ("sample", "passes"), [("float32", True), ("int32", False), ("non_finite", False)]
+)
+def test_concatenation_by_mask_and_sum_is_caught(monkeypatch, sample, passes):
+    def mask_and_sum(x):
+        context = tf.distribute.get_replica_context()
+        mask = tf.reshape(tf.one_hot(context.replica_id_in_sync_group, 3), [3, 1])
+        with np.errstate(invalid="ignore"):
+            masked = mask * tf.cast(x, "float32")
+        return tf.cast(tf.reshape(context.all_reduce("SUM", masked), [-1]), x.dtype)
+
+    monkeypatch.setattr(tf.compat.v1.tpu, "cross_replica_concat", mask_and_sum)
+    t = Trial(tf.distribute.TPUStrategy(["a", "b", "c"]), Eager(tf), "eager")
+    cross_replica_concat(t, sample)
+    assert [same(seen["got"], seen["expected"]) for seen in t.observations] == [passes]
+
+
+def test_workers_that_disagree_are_named():
+    cluster = Cluster(2)
+    with ThreadPoolExecutor(2) as threads:
+        meetings = [
+            threads.submit(cluster.meet, i, at, None) for i, at in enumerate(["sum", "max"])
+        ]
+    for meeting in meetings:
+        assert "worker 0 is at sum, worker 1 is at max" in str(meeting.exception())

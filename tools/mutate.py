@@ -80,6 +80,8 @@ class Mutant:
 def _changes(node: ast.AST) -> Iterator[ast.AST]:
     """The mutants of one node."""
     match node:
+        case ast.Raise(ast.Name("NotImplementedError")):
+            return  # An abstract method, which never runs.
         case ast.BinOp(left, op, right) if type(op) in _OPPOSITES:
             yield ast.BinOp(left, _OPPOSITES[type(op)](), right)
         case ast.BoolOp(op, operands):
@@ -116,6 +118,8 @@ def _sites(node: ast.AST, where: str) -> Iterator[tuple[Any, Any, ast.AST, str]]
     """Yields (container, key, child, function) for all that runs: not annotations or messages."""
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         where = f"{where}.{node.name}".lstrip(".")
+    if isinstance(node, ast.keyword) and node.arg in ("strict", "daemon"):
+        return  # An assertion of zip, or a setting of a thread.
     for field, value in ast.iter_fields(node):
         if field in ("annotation", "returns", "decorator_list", "exc"):
             continue
@@ -222,12 +226,13 @@ def _coverage() -> dict[Line, list[Job]]:
         return None
 
     found: dict[Line, list[Job]] = {("", 0): jobs}
+    importlib.import_module("distcheck.reference.variables.shared")  # Or one case would import it.
     threading.settrace(trace)
     sys.settrace(trace)
     for job, verdict in _execute(jobs):
         assert verdict["status"] == "pass", (job, verdict)
-        for line in list(reached):
-            found.setdefault(line, []).append(job)
+        for line in list(reached):  # What ran before the first job built the strategies.
+            found.setdefault(line, []).extend(jobs if job == jobs[0] else [job])
         reached.clear()
     return found
 
@@ -253,13 +258,15 @@ def _is_noticed(index: int) -> bool:
     return not passes
 
 
+def _misses_a_value(jobs: list[Job]) -> bool:
+    return any(verdict.get("differences") for _, verdict in _execute(jobs))
+
+
 def _witness(clause: str) -> str | None:
     """Finds a mutant that makes a check miss a stated value, trying the most particular first."""
     for mutant in sorted(MUTANTS, key=lambda mutant: len(_reaching(mutant))):
         jobs = [job for job in _reaching(mutant) if CASES[job[1]].check.clause == clause][:8]
-        if jobs and _in_a_fork(
-            lambda jobs=jobs: any(v.get("differences") for _, v in _execute(jobs)), mutant
-        ):  # type: ignore[misc]
+        if jobs and _in_a_fork(functools.partial(_misses_a_value, jobs), mutant):
             return mutant.name
     return None
 

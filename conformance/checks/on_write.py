@@ -160,7 +160,10 @@ def none_equal(t: Trial, method: str) -> None:
         t.run(lambda: getattr(v, method)(t.mine(values)))
         t.expect_on_each_replica(t.copies(v), assigned(method, START, values[0]))
 
-    t.unless_refused(claim)
+    if t.replicas == 1:  # There is nothing to aggregate, and so no ground for an error.
+        claim()
+    else:
+        t.unless_refused(claim)
 
 
 @check(

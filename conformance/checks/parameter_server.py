@@ -148,6 +148,7 @@ def per_worker_dataset(t: Trial) -> None:
         [bool((np.diff(times) <= 0).all()), int(times.sum())], [True, steps], "in order, steps"
     )
     t.expect(bool(times[0] < steps), True, "iterators advance")
+    t.expect_raises(NotImplementedError, lambda: next(iterator), "next on the coordinator")
 
 
 @check(

@@ -69,9 +69,7 @@ def replicas(t: Trial) -> None:
 def parameter_devices(t: Trial) -> None:
     """A variable has as many copies as there are `parameter_devices`."""
     copies = t.strategy.experimental_local_results(t.variable(1.0))
-    t.expect(
-        len(copies) - len(t.strategy.extended.parameter_devices), 0, "copies beyond the devices"
-    )
+    t.expect(len(t.strategy.extended.parameter_devices), len(copies))
 
 
 @check(

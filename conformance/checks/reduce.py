@@ -254,9 +254,15 @@ def integer_mean(t: Trial, axis: int | None, dtype: str) -> None:
     t.expect(np.ravel(got), [1 / t.replicas], bound=float(np.finfo("float32").eps))
 
 
-@check("reduce.mean_range", SOURCE, after=AXIS, modes=ONLY_EAGER)
-def mean_range(t: Trial) -> None:
-    """A mean is right even where the number of rows is beyond the range of the dtype."""
+@check("reduce.mean_range", SOURCE, after=AXIS, modes=ONLY_EAGER, beyond=("count", "sum"))
+def mean_range(t: Trial, beyond: str) -> None:
+    """A mean is right even where the sum or the row count is beyond the range of the dtype."""
+    if beyond == "sum":
+        mean, values = np.float16(32768), [np.full(2, 32768, "float16")] * t.replicas
+        got = t.evaluate(lambda: t.strategy.reduce("MEAN", t.spread(values), 0))
+        bound = truth("mean", np.concatenate(values))[1]
+        t.expect(got, mean, bound=bound, symptoms={"overflow": np.float16("inf")})
+        return
     values = [np.zeros(66_000 // t.replicas, "float16") for _ in range(t.replicas)]
     values[0][0] = 4096
     got = t.evaluate(lambda: t.strategy.reduce("MEAN", t.spread(values), 0))

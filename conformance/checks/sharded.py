@@ -80,6 +80,8 @@ def small(t: Trial) -> None:
         sharded(t, "max_size", TABLE[:2]),
     ]
     t.expect([len(getattr(v, "variables", [])) for v in made], [2, 0, 0, 0], "shards")
+    made = [sharded(t, "min_size", TABLE[:3, 0]), sharded(t, "max_size", TABLE.T)]
+    t.expect([len(v.variables) for v in made], [2, 2], "shards of one that is just too large")
 
 
 @check("sharded.assign", SOURCE, after=SHARDS, partitioner=PARTITIONERS, method=METHODS)

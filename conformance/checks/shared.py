@@ -45,6 +45,7 @@ def one_storage(t: Trial) -> None:
     t.expect(
         make([0.0, 0.0], name=name, device=FIRST, initialize=False).numpy(), [11.0, 22.0], "later"
     )
+    t.expect(make([7.0, 8.0], name=name, device=FIRST).numpy(), [7.0, 8.0], "initialised again")
 
 
 def add_one(tf: Any, shared: Any, name: str, initialize: bool) -> float:
@@ -91,10 +92,10 @@ def as_the_chief_made_it(t: Trial) -> list[Any]:
 @check("shared.round_robin", SOURCE, after=STORAGE, modes=ONLY_EAGER)
 def round_robin(t: Trial) -> None:
     """In `parameter_server_scope`, variables go to the servers in turn, and share no storage."""
-    t.expect(
-        model(t.tf, t.cluster.shared, unused_name(), t.cluster.servers, True),
-        as_the_chief_made_it(t),
-    )
+    name, shared = unused_name(), t.cluster.shared
+    t.expect(model(t.tf, shared, name, t.cluster.servers, True), as_the_chief_made_it(t))
+    first = shared.SharedVariable(0.0, name=name, device=FIRST, initialize=False, timeout=1)
+    t.expect(first.numpy(), 1.0, "the first, by its name")
 
 
 @check(
@@ -136,12 +137,13 @@ def errors(t: Trial, mistake: str, initialize: bool) -> None:
     make, name = t.cluster.shared.SharedVariable, unused_name()
     v = make([1.0, 2.0], name=name, device=FIRST)
     wrong: dict[str, dict[str, Any]] = {
-        "no_value": {},
+        "no_value": {"name": unused_name(), "timeout": 0.1},
         "constraint": {"initial_value": [0.0, 0.0], "constraint": 3},
         "shape": {"initial_value": [0.0]},
         "dtype": {"initial_value": [0, 0]},
     }
     t.expect_raises(
-        ValueError, lambda: make(name=name, device=FIRST, initialize=initialize, **wrong[mistake])
+        ValueError,
+        lambda: make(**{"name": name, **wrong[mistake]}, device=FIRST, initialize=initialize),
     )
     t.expect(v.numpy(), np.array([1, 2], "float32"), "the stored value")

@@ -95,11 +95,12 @@ def untrainable(t: Trial, sync: str) -> None:
     context=("cross_replica", "replica"),
 )
 def creation(t: Trial, context: str) -> None:
-    """Creating a variable is not recorded: a tape watches nothing until the variable is used."""
+    """Creating a variable is not recorded on a tape, nor is what its initialiser reads."""
+    other = t.variable([1.0, 2.0])
 
     def create() -> Value:
         with t.tf.GradientTape() as tape:
-            t.tf.Variable(lambda: t.tf.ones([2]))
+            t.tf.Variable(lambda: other * 2)
         return t.tf.constant(len(tape.watched_variables()))
 
     with t.strategy.scope():

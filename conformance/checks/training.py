@@ -56,7 +56,7 @@ def average(t: Trial, rows: str, weighted: bool) -> None:
     t.expect(t.run(step), [np.float32(x @ w / 16) for x, w in zip(losses, weights, strict=True)])
 
 
-@check("loss.default_batch", AVERAGE, after=["loss.average"], rows=("even", "last_empty"))
+@check("loss.default_batch", AVERAGE, after=["loss.average"], rows=("even", "last_empty", "rising"))
 def default_batch(t: Trial, rows: str) -> None:
     """By default that size is the replica's own times the replica count, and no rows give zero."""
     losses = uneven(t.replicas, rows)
@@ -176,7 +176,22 @@ def momentum(t: Trial) -> None:
     total = truth("sum", values)[0]
     t.expect_on_each_replica(t.copies(v), -0.625 * total)
     t.expect_on_each_replica(t.copies(optimizer.get_slot(v, "momentum")), 1.5 * total, "the slot")
+    t.expect(optimizer.get_slot(v, "momentum").trainable, False, "the slot is trainable")
     t.expect_on_each_replica(t.copies(count), 2, "the global step")
+
+
+@check(
+    "training.replica_only",
+    OPTIMIZER,
+    after=[*OPTIMIZED, "scope.enter"],
+    needs={SCOPE},
+    modes=ONLY_EAGER,
+)
+def optimizer_on_replica_only(t: Trial) -> None:
+    """In cross-replica context, `apply_gradients` is a RuntimeError."""
+    v, sgd = t.variable(1.0), t.tf.compat.v1.train.GradientDescentOptimizer(1.0)
+    with t.strategy.scope():
+        t.expect_raises(RuntimeError, lambda: sgd.apply_gradients([(t.tf.constant(1.0), v)]))
 
 
 @check(
@@ -250,9 +265,10 @@ def replica_zero(t: Trial) -> None:
 
         def step() -> Value:
             with writer.as_default():
-                return tf.summary.write("id", t.context.replica_id_in_sync_group + 10, step=3)
+                written = tf.summary.write("id", t.context.replica_id_in_sync_group + 10, step=3)
+            return [written, tf.summary.write("with no writer", 0, step=3)]
 
-        t.expect(t.run(step), [r == 0 for r in range(t.replicas)], "reported as written")
+        t.expect(t.run(step), [[r == 0, False] for r in range(t.replicas)], "reported as written")
         t.fetch(writer.flush())
         events = [
             e

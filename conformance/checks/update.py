@@ -88,7 +88,8 @@ def result(t: Trial, group: bool) -> None:
     v = t.variable(START)
 
     def update() -> Value:
-        found = t.strategy.extended.update(v, lambda copy: copy.assign_add(START) * 3, group=group)
+        options = {} if group else {"group": False}
+        found = t.strategy.extended.update(v, lambda copy: copy.assign_add(START) * 3, **options)
         return list(t.strategy.experimental_local_results(found) if group else found)
 
     count = len(t.strategy.experimental_local_results(v))

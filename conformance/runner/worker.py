@@ -80,6 +80,8 @@ def _describe_cluster(job: dict[str, Any]) -> None:
         task = dict(zip(("type", "index"), job["task"], strict=True))
         os.environ["TF_CONFIG"] = json.dumps({"cluster": job["cluster"], "task": task})
         os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
+        # Otherwise remote eager ops are only queued, and a function can overtake an assignment.
+        os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
         if "ps" in job["cluster"]:  # Without it, a lost worker is waited for, and not noticed.
             os.environ["GRPC_FAIL_FAST"] = "use_caller"
 

@@ -13,7 +13,7 @@ from distcheck.reference.strategies import inputs
 from distcheck.reference.strategies.combining import ReduceOp, as_reduce_op
 from distcheck.reference.strategies.extended import StrategyExtended
 from distcheck.reference.tensor import data, nest, ops
-from distcheck.reference.tensor.core import IndexedSlices, Tensor, to_array
+from distcheck.reference.tensor.core import Tensor, to_array
 from distcheck.reference.values import DistributedValues, PerReplica, select
 
 
@@ -60,8 +60,8 @@ class Strategy:
 
         def local_sum(part: Any) -> tuple[Tensor, Tensor]:
             array = to_array(part)
-            if op is ReduceOp.MEAN and array.dtype.itemsize == 2:
-                array = array.astype("float32")  # A 16-bit sum overflows before the mean does.
+            if op is ReduceOp.MEAN:
+                array = array.astype("float64")  # A narrow sum overflows before the mean does.
             return ops.reduce_sum(array, axis), ops.constant(np.take(array.shape, axis).prod())
 
         total, count = self.reduce(ReduceOp.SUM, self.run(local_sum, (value,)), None)
@@ -73,8 +73,6 @@ class Strategy:
         return ops.constant(mean, "float64" if dtype.kind in "iu" else dtype)
 
     def gather(self, value: Any, axis: int) -> Any:
-        if isinstance(select(0, value), IndexedSlices):
-            raise NotImplementedError("gather does not take IndexedSlices")
         return select(0, self.extended.gather_to(value, axis))
 
     def experimental_distribute_values_from_function(

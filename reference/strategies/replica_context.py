@@ -13,7 +13,6 @@ from distcheck.reference.strategies.combining import ReduceOp, as_reduce_op
 from distcheck.reference.strategies.turns import Meet, Meeting
 from distcheck.reference.tensor import nest
 from distcheck.reference.tensor.core import IndexedSlices, Tensor, convert_to_tensor, record
-from distcheck.reference.tensor.tape import stop_recording
 
 
 class ReplicaContext:
@@ -56,10 +55,9 @@ class ReplicaContext:
 
         def reduce_leaf(leaf: Any) -> Any:
             mine = leaf if isinstance(leaf, IndexedSlices) else convert_to_tensor(leaf)
-            with stop_recording():
-                total = self.meet(
-                    f"all_reduce({op.name})", lambda s, x: s.extended.reduce_to(op, x, x), (mine,)
-                )
+            total = self.meet(
+                f"all_reduce({op.name})", lambda s, x: s.extended.reduce_to(op, x, x), (mine,)
+            )
             if isinstance(total, IndexedSlices):
                 return total
             # Every replica's result depends on this input, so their gradients are combined too.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distcheck.reference import context
-from distcheck.reference.tensor.core import Array, Tensor, to_array
+from distcheck.reference.tensor.core import Array, Tensor
 from distcheck.reference.values import DistributedValues, PerReplica, select
 from distcheck.reference.variables.base import (
     Declaration,
@@ -104,14 +104,8 @@ class SyncOnReadVariable(DistributedVariable):
             for copy in self.values:
                 copy.write(operation, value)
         elif operation == "update":
-            shares = _shares(to_array(value, self.dtype), self.strategy.num_replicas_in_sync)
+            # Replica 0 takes the whole. Even shares would round, or lose an integer's remainder.
             for copy, replica in zip(self.values, self.strategy.extended.replica_ids, strict=True):
-                copy.write(operation, shares[replica])
+                copy.write(operation, value if replica == 0 else np.zeros_like(copy.array))
         else:
             raise ValueError(f"{self.name} is a sum over replicas: change it inside `run`")
-
-
-def _shares(total: Array, count: int) -> list[Array]:
-    """Splits `total` evenly. The first share takes what integer division leaves over."""
-    share = np.asarray(total / count if total.dtype.kind not in "iu" else total // count)
-    return [total - share * (count - 1), *[share] * (count - 1)]

@@ -1,0 +1,181 @@
+"""Subjects that span processes, on real gRPC servers."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from conftest import DISTCHECK, TESTS
+
+from distcheck.adapters.subjects import CannotRun, Subject, resolve
+from distcheck.conformance import configuration, suite
+from distcheck.conformance.runner.examination import Examination, Settings
+from distcheck.conformance.runner.schedule import assemble, examine
+from distcheck.reports.causes import causes
+
+pytestmark = pytest.mark.tensorflow
+
+FILE = TESTS / "cluster_faults.py"
+needs_mpi = pytest.mark.skipif(not shutil.which("mpiexec"), reason="mpiexec is not installed")
+
+
+def workers(name, **options):
+    return Subject(name, factory=f"{FILE}:{name}", workers=2, **options)
+
+
+def run(pool, subject, selection, modes=(), **settings):
+    examination = Examination(pool, subject, Settings(**settings))
+    cases = suite.select(selection, modes)
+    examine(examination, cases, 1, lambda _: None)
+    pool.retire(subject)
+    return assemble([examination], cases)
+
+
+def assert_conforms(found):
+    statuses = {result.status for result in found.results}
+    assert [r for r in found.results if r.status not in ("pass", "known", "unsupported")] == []
+    assert "pass" in statuses
+
+
+@pytest.mark.parametrize(
+    ("name", "replicas", "selection"),
+    [
+        ("tf.multi_worker", 3, "multi_worker. or on_write.only_first or concat.step"),
+        ("tf.parameter_server", 1, "coordinator. or parameter_server. or sharded. or shared."),
+        ("tf.v1_parameter_server", 1, "graph"),
+        ("tf.v1_central_storage", 2, "graph"),
+        ("tf.remote_mirrored", 2, "remote. or training.minimize"),
+        ("tf.remote_one_device", 1, "remote. or training.minimize"),
+    ],
+)
+def test_a_built_in_cluster_conforms(pool, name, replicas, selection):
+    assert_conforms(run(pool, resolve(name, replicas), selection, blocking=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "selection", "clause"),
+    [
+        ("no_initial_broadcast", "multi_worker.chief", "multi_worker.chief"),
+        ("the_same_id_everywhere", "run.result_shapes", "run.replica_id"),
+        ("all_reduce_stays_local", "all_reduce.sequence", "all_reduce.sum"),
+        ("one_rank_skips_a_collective", "all_reduce.sequence", "all_reduce.sum"),
+    ],
+)
+def test_a_faulty_multi_worker_strategy_is_flagged(pool, name, selection, clause):
+    found = run(pool, workers(name), selection, ["eager"], timeout=6)
+    assert causes(found)[0].clause == clause
+
+
+def declare(folder, **keys):
+    lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
+    (folder / "pyproject.toml").write_text("\n".join(["[tool.distcheck.subjects.mine]", *lines]))
+
+
+@needs_mpi
+def test_a_launcher_starts_the_workers(distcheck, tmp_path):
+    launcher = "mpiexec -n {n}"
+    declare(tmp_path, factory=f"{FILE}:correct", workers=2, launcher=launcher)
+    done = distcheck("run", "mine", "-k", "all_reduce.sequence", "--mode", "eager")
+    assert (done.code, done.statuses()) == (0, {"pass"}), done.err
+    assert done.run["subjects"]["mine"]["workers"] == 2
+
+
+@needs_mpi
+def test_a_rank_hook_that_repeats_a_rank_is_refused(pool):
+    subject = workers("correct", launcher="mpiexec -n {n}", rank=f"{FILE}:always_zero")
+    with pytest.raises(CannotRun, match="say that they are ranks 0, 0"):
+        pool.describe(subject)
+
+
+def test_a_declared_parameter_server_strategy_gets_its_servers(pool, tmp_path, monkeypatch):
+    declare(tmp_path, factory=f"{FILE}:parameter_server", workers=1, parameter_servers=3)
+    monkeypatch.chdir(tmp_path)
+    subject = configuration.resolve("mine")
+    assert_conforms(run(pool, subject, "round_robin or coordinator.join or v1.global_step_id"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"factory": "a:b", "worker": 2}, "Did you mean workers?"),
+        ({"factory": "a:b", "workers": 0}, "workers"),
+        ({"factory": "a:b", "rank": "RANK"}, "rank is for workers that a launcher starts"),
+        ({"factory": "a:b", "launcher": "no-such-launcher {n}"}, "is not installed"),
+        ({"factory": "a:b", "launcher": "mpiexec '"}, "launcher"),
+        ({"factory": "absent.py:make"}, "no such file"),
+        ({"factory": "tf.mirrored"}, "must be FILE.py:NAME"),
+    ],
+)
+def test_a_bad_declaration_is_named(tmp_path, monkeypatch, keys, message):
+    declare(tmp_path, **keys)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(CannotRun, match=re.escape(message)):
+        configuration.resolve("mine")
+
+
+def test_workers_cannot_reach_the_network(pool, capsys):
+    probe = "from distcheck.conformance.runner.network import isolate; exit(not isolate())"
+    if subprocess.run([sys.executable, "-c", probe]).returncode:
+        pytest.skip("this system gives no network namespace")
+    assert pool.describe(workers("isolated"))["replicas"] == 2
+    pool.retire(workers("isolated"))
+
+
+def test_a_taken_port_and_a_second_run_change_no_verdict(distcheck, tmp_path):
+    """Both runs share this machine's loopback, and say so."""
+    declare(tmp_path, factory=f"{FILE}:first_port_is_taken", workers=2)
+    environment = {**os.environ, "MARKERS": str(tmp_path), "DISTCHECK_SHARE_NETWORK": "1"}
+
+    def one(name):
+        selection = ("-k", "all_reduce.sequence", "--mode", "eager", "--json", name)
+        return distcheck("run", "mine", *selection, env=environment)
+
+    with ThreadPoolExecutor(2) as threads:
+        for done in threads.map(one, ["a.json", "b.json"]):
+            assert done.code == 0, done.out + done.err
+            assert done.err.count("no private network namespace") == 1
+    assert (tmp_path / "taken").exists()
+
+
+@pytest.mark.parametrize("name", ["tf.multi_worker", "tf.parameter_server"])
+def test_a_process_killed_in_mid_run_changes_no_verdict(tmp_path, name):
+    command = [
+        DISTCHECK,
+        "run",
+        name,
+        "-k",
+        "on_write. and not slice",
+        "--mode",
+        "eager",
+        "-j",
+        "1",
+    ]
+    controller = subprocess.Popen(
+        [*command, "--json", "r.json"], cwd=tmp_path, stdout=subprocess.PIPE
+    )
+    assert b"cases" in controller.stdout.readline()
+    time.sleep(1)
+    family = psutil.Process(controller.pid).children(recursive=True)
+    # The first child of the nursery that has TensorFlow: a rank, or a parameter server.
+    nursery = next(p for p in family if '"isolate": true' in " ".join(p.cmdline()))
+    with contextlib.suppress(psutil.NoSuchProcess):
+        min(nursery.children(), key=lambda p: p.pid).kill()
+    out, _ = controller.communicate(timeout=300)
+    assert controller.returncode == 0, out
+    assert psutil.wait_procs(family, timeout=20)[1] == []
+
+
+def test_a_repro_starts_its_own_cluster(distcheck, execute, tmp_path):
+    case = "on_write.only_first_replica[method=assign,dtype=float32]"
+    (tmp_path / "repro.py").write_text(distcheck("repro", "tf.multi_worker", case).out)
+    done = execute(sys.executable, "repro.py")
+    assert (done.code, "Expected" in done.out) == (1, True), done.err
+    refused = distcheck("repro", "tf.multi_worker", "multi_worker.dead_peer")
+    assert (refused.code, "distcheck run tf.multi_worker" in refused.err) == (2, True)
