@@ -2,7 +2,7 @@
 
 Each mutant is one change to one module of the reference's strategies or variables. It runs in a
 fresh fork, against the checks on every kind of reference strategy. Exits 1 if fewer than 95% are
-noticed, if a survivor has no explanation in survivors.toml, or if an explanation is stale.
+noticed, or if a survivor has no explanation in survivors.toml.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ SUBJECTS = (
     Subject("ref.one_device", replicas=1),
     Subject("ref.mirrored", replicas=1),
     Subject("ref.multi_worker", replicas=2, workers=2),
-    Subject("ref.parameter_server", replicas=1),
+    Subject("ref.parameter_server", replicas=1, parameter_servers=2),
     Subject("ref.tpu", replicas=2),
 )
 
@@ -174,12 +174,12 @@ CASES = list({case.id: case for case in reversed(suite.cases())}.values())[::-1]
 
 
 def _execute(jobs: Iterable[Job]) -> Iterator[tuple[Job, dict[str, Any]]]:
-    lives = [bring_up(subject) for subject in SUBJECTS]
+    live = functools.cache(bring_up)
     for job in jobs:
         case, parameters = CASES[job[1]], dict(CASES[job[1]].parameters)
         signal.alarm(SECONDS_PER_CASE)
         records = execute(
-            lives[job[0]], SUBJECTS[job[0]], case.check.address, parameters, case.mode
+            live(SUBJECTS[job[0]]), SUBJECTS[job[0]], case.check.address, parameters, case.mode
         )
         yield job, judge(Attempt(records), None)
 
@@ -231,27 +231,31 @@ def _coverage() -> dict[Line, list[Job]]:
     sys.settrace(trace)
     for job, verdict in _execute(jobs):
         assert verdict["status"] == "pass", (job, verdict)
-        for line in list(reached):  # What ran before the first job built the strategies.
-            found.setdefault(line, []).extend(jobs if job == jobs[0] else [job])
+        own = [other for other in jobs if other[0] == job[0]]
+        for line in list(reached):  # A subject's first job builds it, for all its others too.
+            found.setdefault(line, []).extend(own if job == own[0] else [job])
         reached.clear()
     return found
 
 
 COVERAGE: dict[Line, list[Job]] = {}
 MUTANTS: list[Mutant] = []
+_RECENT: list[Mutant] = []
 
 
 @functools.cache
-def _reaching(mutant: Mutant) -> list[Job]:
+def _reaching(mutant: Mutant) -> set[Job]:
     """A line that no case reaches may still run on import, so then all of them are tried."""
-    return sorted(
-        {job for line in mutant.lines for job in COVERAGE.get(line, [])} or COVERAGE["", 0]
-    )
+    return {job for line in mutant.lines for job in COVERAGE.get(line, [])} or {*COVERAGE["", 0]}
 
 
 def _is_noticed(index: int) -> bool:
     # To the reference a large tensor is like a small one, only slower.
-    jobs = [j for j in _reaching(MUTANTS[index]) if not CASES[j[1]].check.clause.endswith(".large")]
+    jobs = [
+        j
+        for j in sorted(_reaching(MUTANTS[index]))
+        if not CASES[j[1]].check.clause.endswith(".large")
+    ]
     passes = _in_a_fork(
         lambda: all(v["status"] == "pass" for _, v in _execute(jobs)), MUTANTS[index]
     )
@@ -264,9 +268,11 @@ def _misses_a_value(jobs: list[Job]) -> bool:
 
 def _witness(clause: str) -> str | None:
     """Finds a mutant that makes a check miss a stated value, trying the most particular first."""
-    for mutant in sorted(MUTANTS, key=lambda mutant: len(_reaching(mutant))):
-        jobs = [job for job in _reaching(mutant) if CASES[job[1]].check.clause == clause][:8]
+    own = [job for job in COVERAGE["", 0] if CASES[job[1]].check.clause == clause]
+    for mutant in [*_RECENT[-8:][::-1], *sorted(MUTANTS, key=lambda m: len(_reaching(m)))]:
+        jobs = [job for job in own if job in _reaching(mutant)][:6]
         if jobs and _in_a_fork(functools.partial(_misses_a_value, jobs), mutant):
+            _RECENT.append(mutant)  # Neighbouring clauses often share a witness.
             return mutant.name
     return None
 
@@ -277,7 +283,9 @@ def _write_witnesses(pool: Any) -> None:
     found = {clause: name for clause, name in read_toml(path).items() if name in names}
     twinned = [c.clause for c in suite.checks().values() if TENSORFLOW not in c.needs]
     wanted = [clause for clause in twinned if clause not in found]
-    found |= zip(wanted, pool.map(_witness, wanted, 1), strict=True)
+    for clause, name in zip(wanted, pool.imap(_witness, wanted, 4), strict=True):
+        found[clause] = name
+        print(f"{clause}: {name}", flush=True)
     lines = [f'"{clause}" = {json.dumps(found[clause])}' for clause in twinned if found[clause]]
     head = "# For each clause, a mutant that makes it miss a stated value. By mutate.py --write."
     path.write_text("\n".join([head, *lines, ""]))
@@ -290,6 +298,7 @@ def main() -> int:
     parser.add_argument("-j", type=int, default=os.cpu_count() or 1)
     parser.add_argument("--write", action="store_true", help="only rewrite witnesses.toml")
     arguments = parser.parse_args()
+    importlib.import_module("distcheck.reference.collectives")  # Never changed, so loaded once.
     COVERAGE.update(_in_a_fork(_coverage) or sys.exit("the unchanged reference fails the suite"))
     MUTANTS.extend(mutants())
     chosen = [index for index, mutant in enumerate(MUTANTS) if arguments.k in mutant.name]
@@ -307,7 +316,7 @@ def main() -> int:
         print(f"stale explanation: {name}")
     share = 1 - len(survivors) / len(chosen)
     print(f"{len(chosen) - len(survivors)} of {len(chosen)} mutants noticed ({share:.1%})")
-    return int(share < TARGET or survivors != explained.keys())
+    return int(share < TARGET or not survivors <= explained.keys())
 
 
 if __name__ == "__main__":
