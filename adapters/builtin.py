@@ -72,7 +72,7 @@ def remote_one_device(tf: Any, devices: list[str]) -> Any:
 
 
 def reference_parameter_server(tf: Any, devices: list[str]) -> Any:
-    return tf.distribute.ParameterServerStrategy(workers=2, servers=2)
+    return tf.distribute.ParameterServerStrategy(workers=2, servers=len(devices))
 
 
 def reference_tpu(tf: Any, devices: list[str]) -> Any:
@@ -180,7 +180,13 @@ _REFERENCE = [
     Builtin("central_storage", central_storage, "The twin of tf.central_storage"),
     # With several workers, each gets its strategy anew for every case, in a thread of its own.
     Builtin("multi_worker", mirrored, "The twin of tf.multi_worker", layout=_one_each),
-    Builtin("parameter_server", reference_parameter_server, "The twin of tf.parameter_server", 1),
+    Builtin(
+        "parameter_server",
+        reference_parameter_server,
+        "The twin of tf.parameter_server",
+        1,
+        layout=_two_and_two,
+    ),
     Builtin("tpu", reference_tpu, "TPU-style replication, and the twin of a TPUStrategy"),
 ]
 

@@ -13,6 +13,8 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+
 from distcheck.adapters import builtin, capabilities, tasks
 from distcheck.adapters.loading import import_origin, load
 from distcheck.adapters.subjects import CannotRun, Subject, suggest
@@ -116,7 +118,7 @@ def device_count(subject: Subject) -> int:
 
 def _devices(tf: Any, subject: Subject) -> list[str]:
     if not subject.real:
-        return [f"/cpu:{i}" for i in range(subject.replicas)]
+        return [f"/cpu:{i}" for i in range(subject.parameter_servers or subject.replicas)]
     try:
         return (builtin.gpus if subject.gpu else builtin.logical_cpus)(tf, device_count(subject))
     except LookupError as error:
@@ -159,7 +161,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _environment(tf: Any) -> dict[str, str]:
-    found = {"python": platform.python_version(), "numpy": metadata.version("numpy")}
+    found = {"python": platform.python_version(), "numpy": np.__version__}
     if tf is not None:
         found["tensorflow"] = tf.__version__
         legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")

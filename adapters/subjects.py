@@ -44,7 +44,9 @@ class Subject:
         return bool(self.factory) or self.name.startswith("tf.")
 
     def servers(self) -> list[Task]:
-        """The tasks that only serve."""
+        """The tasks that only serve. The reference's servers are objects, and no processes."""
+        if not self.real:
+            return []
         counts = {"ps": self.parameter_servers, "worker": self.worker_servers}
         return [(job, index) for job, count in counts.items() for index in range(count)]
 
@@ -108,5 +110,6 @@ def _factory(name: str, known: list[str]) -> str:
     return f"{path.resolve()}:{function}"
 
 
-def twin_of(kind: str, replicas: int, workers: int) -> Subject:
-    return Subject(f"ref.{kind}", replicas=replicas, workers=workers)
+def twin_of(subject: Subject, kind: str, replicas: int) -> Subject:
+    servers = subject.parameter_servers
+    return Subject(f"ref.{kind}", "", replicas, workers=subject.workers, parameter_servers=servers)

@@ -4,13 +4,15 @@ import json
 import os
 import socket
 
-from faults import _CLASSES, patch, tf
+from faults import patch, tf
 
-_CLASSES["workers"] = "collective_all_reduce_strategy.CollectiveAllReduceExtended"
+
+def tf_config():
+    return json.loads(os.environ["TF_CONFIG"])
 
 
 def worker():
-    return json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+    return tf_config()["task"]["index"]
 
 
 def correct():
@@ -48,7 +50,7 @@ _squatter = socket.socket()
 
 def first_port_is_taken():
     """The first group finds its port in use."""
-    config, marker = json.loads(os.environ["TF_CONFIG"]), f"{os.environ['MARKERS']}/taken"
+    config, marker = tf_config(), f"{os.environ['MARKERS']}/taken"
     if worker() == 0 and not os.path.exists(marker):
         open(marker, "w").close()
         _squatter.bind(("127.0.0.1", int(config["cluster"]["worker"][0].rpartition(":")[2])))
@@ -60,10 +62,6 @@ def isolated():
     if [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]:
         raise RuntimeError("this worker can reach the network")
     return correct()
-
-
-def hydra_rank():
-    return os.environ["PMI_RANK"]
 
 
 def always_zero():
@@ -78,3 +76,53 @@ def parameter_server():
         pass
 
     return Mine(tf.distribute.cluster_resolver.TFConfigClusterResolver())
+
+
+def restore_misses_the_last_shard():
+    def restore(original, *args, **kwargs):
+        shards = [v.variables for v in [original.self.v] if hasattr(v, "variables")]
+        status = original(*args, **kwargs)
+        for *_, last in shards:
+            last.assign(last * 0)
+        return status
+
+    patch("checkpoint.read", restore)
+    return parameter_server()
+
+
+# One remote server.
+
+
+def remote(devices=None):
+    cluster = tf.train.ClusterSpec({"worker": tf_config()["cluster"]["worker"]})
+    tf.config.experimental_connect_to_cluster(cluster)
+    devices = devices or [f"/job:worker/task:0/cpu:{i}" for i in range(2)]
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+
+
+def remote_replica_is_local():
+    return remote(["/job:localhost/cpu:0"])
+
+
+def remote_scope_stays_local():
+    strategy = remote()
+    strategy.extended._default_device = "/job:localhost"
+    return strategy
+
+
+def remote_input_stays_local():
+    strategy = remote()
+    local = "/job:localhost/replica:0/task:0/device:CPU:0"
+    strategy.extended._input_workers_devices = ((local, (local, local)),)
+    return strategy
+
+
+_SERVERS = {"worker_servers": 1, "parameter_servers": 2}
+_REMOTE = {"worker_servers": 1, "server_cpus": 2}
+SERVED_FAULTS = {
+    "sharded.checkpoint": ("restore_misses_the_last_shard", _SERVERS),
+    "remote.replica_count": ("remote_replica_is_local", _REMOTE),
+    "remote.device_scope": ("remote_scope_stays_local", _REMOTE),
+    "remote.inputs": ("remote_input_stays_local", _REMOTE),
+}
+"""By the clause that must flag it: a factory, and the servers that it needs."""

@@ -13,14 +13,14 @@ import time
 FAULTS = {}
 
 _CLASSES = {
-    "strategy": "mirrored_strategy.MirroredStrategy",
-    "extended": "mirrored_strategy.MirroredExtended",
-    "context": "mirrored_run._MirroredReplicaContext",
-    "mirrored": "values.MirroredVariable",
-    "on_read": "values.SyncOnReadVariable",
-    "iterator": "input_lib.DistributedIterator",
-    "dataset": "input_lib.DistributedDataset",
-    "ops": "cross_device_ops.ReductionToOneDevice",
+    "strategy": "distribute.mirrored_strategy.MirroredStrategy",
+    "extended": "distribute.mirrored_strategy.MirroredExtended",
+    "context": "distribute.mirrored_run._MirroredReplicaContext",
+    "mirrored": "distribute.values.MirroredVariable",
+    "on_read": "distribute.values.SyncOnReadVariable",
+    "dataset": "distribute.input_lib.DistributedDataset",
+    "workers": "distribute.collective_all_reduce_strategy.CollectiveAllReduceExtended",
+    "checkpoint": "checkpoint.checkpoint.Checkpoint",
 }
 
 
@@ -45,8 +45,8 @@ def cpus(count):
 def patch(target, replacement):
     """Routes a method, such as `context.all_reduce`, through `replacement(original, *args)`."""
     owner, name = target.split(".")
-    module, cls = _CLASSES[owner].split(".")
-    cls = getattr(importlib.import_module(f"tensorflow.python.distribute.{module}"), cls)
+    module, cls = _CLASSES[owner].rsplit(".", 1)
+    cls = getattr(importlib.import_module(f"tensorflow.python.{module}"), cls)
     original = getattr(cls, name)
     read = getattr(original, "fget", original)
 
@@ -103,6 +103,11 @@ def every_id_is_zero(original):
 def keywords_come_from_replica_zero(original, fn, args, kwargs):
     first = tf.nest.map_structure(lambda x: getattr(x, "_primary", x), kwargs or {})
     return original(fn, args, first)
+
+
+@fault("run.control_flow", "strategy.run")
+def control_flow_is_not_converted(original, fn, *args, **kwargs):
+    return original(tf.autograph.experimental.do_not_convert(fn), *args, **kwargs)
 
 
 @fault("values.context", "extended._experimental_distribute_values_from_function")
@@ -217,6 +222,16 @@ def all_gather_ignores_its_axis(original, value, axis, options=None):
     return original(value, 0, options)
 
 
+@fault("all_gather.exact", "context.all_gather")
+def all_gather_masks_and_sums(original, value, axis, options=None):
+    context = original.self
+    if axis != 0 or not isinstance(value, tf.Tensor) or value.shape.rank != 1:
+        return original(value, axis, options)
+    mask = tf.one_hot(context.replica_id_in_sync_group, context.num_replicas_in_sync)[:, None]
+    total = context.all_reduce("SUM", mask * tf.cast(value, tf.float32))
+    return tf.cast(tf.reshape(total, [-1]), value.dtype)
+
+
 # Variables.
 
 
@@ -228,6 +243,11 @@ def each_copy_draws_its_own_start(original, replica_id, device, primary_var, **k
 @fault("variable.trainable", "extended._create_variable")
 def everything_is_trainable(original, creator, **kwargs):
     return original(creator, **{**kwargs, "trainable": kwargs.get("trainable") is not False})
+
+
+@fault("variable.declared", "mirrored.aggregation")
+def a_mean_is_reported_as_a_sum(original):
+    return tf.VariableAggregation.SUM if original().name == "MEAN" else original()
 
 
 @fault("variable.constraint", "extended._create_variable")
@@ -299,6 +319,22 @@ def a_copy_stands_for_the_global_step(original, creator, **kwargs):
     listed = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.GLOBAL_STEP)
     listed[:] = [v.values[0] if v is variable else v for v in listed]
     return variable
+
+
+@fault("v1.resource_variable", "extended._create_variable")
+def wrappers_are_no_resource_variables(original, creator, **kwargs):
+    class Wrapper:
+        dtype, name = tf.float32, "wrapper"
+
+    variable = original(creator, **kwargs)
+    summed = kwargs.get("aggregation") == tf.VariableAggregation.SUM
+    return Wrapper() if summed and variable.shape == () else variable
+
+
+@fault("dataset_fn.mode_per_call", "extended._distribute_datasets_from_function")
+def the_call_after_per_replica_gets_nothing(original, fn, options):
+    after, _last["per_replica"] = _last.get("per_replica"), options is not None
+    return original(lambda context: fn(context).take(0 if after else -1), options)
 
 
 @fault("training.minimize", "extended._update")
@@ -400,6 +436,11 @@ def a_second_pass_goes_on(original):
     if not hasattr(dataset, "kept"):
         dataset.kept = original()
     return dataset.kept
+
+
+@fault("dataset.shuffled", "extended._experimental_distribute_dataset")
+def the_first_epoch_is_cached(original, dataset, options):
+    return original(dataset.cache(), options)
 
 
 @fault("dataset.signature", "dataset.element_spec")

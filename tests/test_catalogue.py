@@ -6,6 +6,7 @@ import runpy
 import sys
 
 import pytest
+from cluster_faults import SERVED_FAULTS
 from conftest import ROOT, TESTS
 from faults import FAULTS
 
@@ -72,7 +73,9 @@ def test_the_checks_named_for_upstream_helpers_exist():
 
 
 def test_every_check_has_a_fault_that_it_catches():
-    shown = read_toml(ROOT / "tools" / "witnesses.toml").keys() | FAULTS.values()
+    shown = (
+        read_toml(ROOT / "tools" / "witnesses.toml").keys() | FAULTS.values() | SERVED_FAULTS.keys()
+    )
     assert shown == suite.checks().keys()
 
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from cluster_faults import SERVED_FAULTS
 from conftest import DISTCHECK, TESTS
 
 from distcheck.adapters.subjects import CannotRun, Subject, resolve
@@ -73,6 +74,16 @@ def test_a_faulty_multi_worker_strategy_is_flagged(pool, name, selection, clause
     assert causes(found)[0].clause == clause
 
 
+@pytest.mark.parametrize("clause", SERVED_FAULTS)
+def test_a_faulty_strategy_on_servers_is_flagged(pool, clause):
+    name, layout = SERVED_FAULTS[clause]
+    subject = Subject(name, factory=f"{FILE}:{name}", **layout)
+    examination = Examination(pool, subject, Settings(blocking=False))
+    result = examination.verdict(suite.checks()[clause].cases[0])
+    pool.retire(subject)
+    assert (result.status, bool(result.differences)) == ("fail", True), result
+
+
 def declare(folder, **keys):
     lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
     (folder / "pyproject.toml").write_text("\n".join(["[tool.distcheck.subjects.mine]", *lines]))
@@ -120,7 +131,7 @@ def test_a_bad_declaration_is_named(tmp_path, monkeypatch, keys, message):
         configuration.resolve("mine")
 
 
-def test_workers_cannot_reach_the_network(pool, capsys):
+def test_workers_cannot_reach_the_network(pool):
     probe = "from distcheck.conformance.runner.network import isolate; exit(not isolate())"
     if subprocess.run([sys.executable, "-c", probe]).returncode:
         pytest.skip("this system gives no network namespace")

@@ -9,6 +9,7 @@ import numpy as np
 
 from distcheck.adapters.capabilities import (
     DATASETS,
+    LOCAL_REPLICAS,
     TENSORFLOW,
 )
 from distcheck.conformance.cases import (
@@ -253,3 +254,22 @@ def composite(t: Trial, kind: str) -> None:
         mine = [row for part in t.parts(element) for row in as_lists(part)]
         got += [row for worker in t.exchange(mine) for row in worker]
     t.expect(got, rows)
+
+
+@check(
+    "dataset.shuffled",
+    SOURCE,
+    after=["dataset.twice"],
+    needs={TENSORFLOW, LOCAL_REPLICAS},
+    modes=ONLY_EAGER,
+)
+def shuffled(t: Trial) -> None:
+    """A shuffled dataset still gives every row once in each epoch, and in a new order."""
+    rows = numbered(40)
+    source = t.tf.data.Dataset.from_tensor_slices(rows).shuffle(len(rows)).batch(5 * t.replicas)
+    dataset = t.strategy.experimental_distribute_dataset(source)
+    epochs = [
+        np.concatenate([np.concatenate(step) for step in t.batches(dataset)]) for _ in range(2)
+    ]
+    t.expect([np.sort(epoch) for epoch in epochs], [np.sort(rows)] * 2)
+    t.expect(np.array_equal(*epochs), False, "both epochs have one order")

@@ -48,6 +48,7 @@ from distcheck.conformance.checks.samples import (
     truth,
     uneven,
 )
+from distcheck.conformance.checks.structures import build, leaf_shape
 from distcheck.conformance.trial import Trial, Value
 
 SOURCE = "Strategy.reduce, ReduceOp"
@@ -298,4 +299,23 @@ def unequal_shapes(t: Trial) -> None:
         "sum",
         marks(t.replicas),
         "the next call",
+    )
+
+
+@check(
+    "reduce.nested",
+    SOURCE,
+    after=[*REDUCE, "run.result_structure"],
+    modes=ONLY_EAGER,
+    op=OPS,
+    structure=("dict", "tuple", "nested"),
+)
+def nested(t: Trial, op: str, structure: str) -> None:
+    """`reduce` combines a nested structure leaf by leaf, or refuses it with an error."""
+    parts = [distinct(t.replicas, leaf_shape(i), salt=i) for i in range(3)]
+    stated = build(structure, lambda i: truth(op, parts[i])[0])
+    bound = max(truth(op, part)[1] for part in parts)
+    value = t.launch(lambda: build(structure, lambda i: t.mine(parts[i])))
+    t.unless_refused(
+        lambda: t.expect(t.fetch(reduce(t, reduce_op(t, op), value)), stated, bound=bound)
     )

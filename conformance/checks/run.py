@@ -9,11 +9,13 @@ import numpy as np
 from distcheck.adapters.capabilities import (
     LOCAL_REPLICAS,
     SEVERAL_REPLICAS,
+    TENSORFLOW,
 )
 from distcheck.conformance.cases import (
     EVERY_MODE,
     NOT_XLA,
     ONLY_EAGER,
+    TRACED,
     WITH_INNER,
     WITH_XLA,
     check,
@@ -298,3 +300,23 @@ def nested_from_function(t: Trial, structure: str) -> None:
         )
     )
     t.expect(t.run(lambda x: x, spread), [own(r) for r in range(t.replicas)])
+
+
+@check(
+    "run.control_flow",
+    "Strategy.run, tf.function",
+    after=["run.args"],
+    needs={TENSORFLOW},
+    modes=TRACED,
+)
+def control_flow(t: Trial) -> None:
+    """Inside a `tf.function`, each replica follows its own Python control flow on tensors."""
+
+    def step(x: Value) -> Value:
+        while x < 10:
+            x = x * 2 + 1
+        return x
+
+    starts = t.spread([np.int32(r % 2 * 20) for r in range(t.replicas)])
+    got = t.unpack(t.tf.function(lambda x: t.strategy.run(step, (x,)))(starts))
+    t.expect(got, [[15, 20][r % 2] for r in range(t.replicas)])

@@ -48,7 +48,7 @@ class Examination:
             devices=description["devices"],
         )
         self.environment: dict[str, str] = description["environment"]
-        self.twin = twin_of(self.info.kind, self.info.replicas, subject.workers)
+        self.twin = twin_of(subject, self.info.kind, self.info.replicas)
         self.lacks = [Lack(**lack) for lack in description["lacks"]]
         self._expectations = Expectations(
             settings.expectations,
