@@ -272,4 +272,4 @@ def shuffled(t: Trial) -> None:
         np.concatenate([np.concatenate(step) for step in t.batches(dataset)]) for _ in range(2)
     ]
     t.expect([np.sort(epoch) for epoch in epochs], [np.sort(rows)] * 2)
-    t.expect(np.array_equal(*epochs), False, "both epochs have one order")
+    t.expect(np.array_equal(epochs[0], epochs[1]), False, "both epochs have one order")
