@@ -408,6 +408,13 @@ saving_fault(
 )
 
 
+@fault("checkpoint.integer_sum", "on_read._gather_saveables_for_checkpoint")
+def counts_restart_at_zero(original):
+    if original.self.dtype.is_floating:
+        return original()
+    return checkpointing(restore=lambda v, saved: every_copy(v, saved * 0))(original)
+
+
 @fault("saved_model.save", "mirrored._export_to_saved_model_graph")
 def export_resets_variables(original, *args, **kwargs):
     with tf.init_scope():
