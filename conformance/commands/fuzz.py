@@ -31,6 +31,8 @@ def main(arguments: Namespace) -> int:
         if finding is None:
             names = printable(f"{subject.name} and {examination.twin.name}")
             print(f"{names} agree on {search.tried} programs (seed {arguments.seed}).")
+            if search.unrepeated:
+                print(f"{search.unrepeated} hung or crashed at first, but not in a fresh process.")
             return 0
         console.out(explain(finding.result, None))
         console.out(f"The smallest program that differs (seed {arguments.seed}) follows.")

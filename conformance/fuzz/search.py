@@ -44,6 +44,8 @@ class Search:
     examination: Examination
     on_program: Callable[[], None]
     tried: int = 0
+    unrepeated: int = 0
+    """How many programs hung or crashed once, and then passed in a fresh process."""
     _findings: list[Finding] = field(default_factory=list)
     _error: CannotRun | None = None
 
@@ -80,6 +82,10 @@ class Search:
         try:
             # After the first difference, each candidate must show it without help from the last.
             finding = self._compare(case, fresh=bool(self._findings))
+            if finding and finding.result.status != "fail" and not self._findings:
+                # A process can stall or die through no fault of its latest program.
+                finding = self._compare(case, fresh=True)
+                self.unrepeated += finding is None
         except CannotRun as error:
             self._error = error
             raise _Stop from None
