@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
+import itertools
 import json
 import os
 import resource
@@ -93,8 +95,13 @@ def _check(job: dict[str, Any], subject: Subject, channel: Channel) -> None:
 
     live = bring_up(subject)
     case = ask(ready=live.description)
-    while True:
-        case = ask(records=execute(live, subject, **case, rank=job["task"][1], ask=ask))
+    # A collection that starts while TensorFlow is building an op can stall for ever, so garbage is
+    # collected only between cases: each case's own at once, and the rest now and then.
+    gc.disable()
+    for count in itertools.count(1):
+        records = execute(live, subject, **case, rank=job["task"][1], ask=ask)
+        gc.collect(1 if count % 200 else 2)
+        case = ask(records=records)
 
 
 def _serve(job: dict[str, Any], subject: Subject, channel: Channel) -> None:
