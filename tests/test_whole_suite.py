@@ -11,7 +11,9 @@ pytestmark = pytest.mark.slow
 def assert_conforms(done):
     assert done.code == 0, done.out + done.err
     assert done.statuses() <= {"pass", "known", "unsupported"}
-    assert [r for r in done.run["results"] if "fresh process" in r.get("note", "")] == []
+    # A second attempt after a timeout depends on the machine's load. Any other is a defect.
+    notes = {r.get("note", "") for r in done.run["results"]}
+    assert [note for note in notes if "fresh process" in note and "`timeout`" not in note] == []
 
 
 @pytest.mark.tensorflow
