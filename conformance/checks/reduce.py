@@ -316,6 +316,11 @@ def nested(t: Trial, op: str, structure: str) -> None:
     stated = build(structure, lambda i: truth(op, parts[i])[0])
     bound = max(truth(op, part)[1] for part in parts)
     value = t.launch(lambda: build(structure, lambda i: t.mine(parts[i])))
-    t.unless_refused(
-        lambda: t.expect(t.fetch(reduce(t, reduce_op(t, op), value)), stated, bound=bound)
-    )
+    symptoms = {"replica 0's value alone": build(structure, lambda i: parts[i][0])}
+
+    def claim() -> None:
+        t.expect(
+            t.fetch(reduce(t, reduce_op(t, op), value)), stated, bound=bound, symptoms=symptoms
+        )
+
+    t.unless_refused(claim)
