@@ -12,8 +12,8 @@ import pytest
 from distcheck.adapters.subjects import CannotRun, Subject
 from distcheck.conformance import expectations, outputs, suite
 from distcheck.conformance.cases import Case
-from distcheck.conformance.cli import REPLICAS, SECONDS
 from distcheck.conformance.configuration import resolve
+from distcheck.conformance.options.common import REPLICAS, SECONDS
 from distcheck.conformance.runner.examination import Examination, Settings
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.runner.schedule import make_run
