@@ -227,7 +227,7 @@ def embedding(t: Trial, rows: str) -> None:
 @check(
     "training.lazy_layer",
     "TensorFlow's tests of MirroredStrategy",
-    after=[*OPTIMIZED, "variable.in_function", "tape.through_function"],
+    after=[*OPTIMIZED, "all_reduce.sum", "variable.in_function", "tape.through_function"],
     needs={TENSORFLOW},
     modes=WITH_INNER,
 )
