@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distcheck.adapters.subjects import CannotRun
-from distcheck.reports import files, html, junit
+from distcheck.reports import files, html, junit, markdown
 from distcheck.reports.model import Run
 
 
@@ -40,11 +40,19 @@ def write(path: Path, text: str) -> None:
         raise CannotRun(f"cannot write {path}: {error.strerror}") from None
 
 
+def read_results(path: Path) -> Run:
+    try:
+        return files.read(path)
+    except files.ResultFileError as error:
+        raise CannotRun(str(error)) from None
+
+
 @dataclass(frozen=True)
 class Outputs:
     json: Path | None = None
     html: Path | None = None
     junit: Path | None = None
+    markdown: Path | None = None
 
     def checkpoint(self, run: Run) -> None:
         """Saves the results so far, in case the controller is killed."""
@@ -60,6 +68,9 @@ class Outputs:
         if self.junit:
             write(self.junit, junit.render(run))
             lines.append(f"JUnit XML: {self.junit.absolute()}")
+        if self.markdown:
+            write(self.markdown, markdown.render([run]))
+            lines.append(f"Markdown summary: {self.markdown.absolute()}")
         if self.html:
             write(self.html, html.render([run]))
             lines.append(f"HTML report: {self.html.absolute()}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from distcheck.reports.model import BROKEN, FAILING, Result, Run
@@ -17,6 +18,11 @@ class Cause:
     failures: list[Result]
     blocked: int
     """How many cases did not run because of it."""
+
+    @property
+    def cases(self) -> int:
+        """How many cases it costs in all."""
+        return len(self.failures) + self.blocked
 
 
 def causes(run: Run) -> list[Cause]:
@@ -40,3 +46,17 @@ def causes(run: Run) -> list[Cause]:
         return subjects[cause.subject], only_stale, clauses.get(cause.clause, len(clauses))
 
     return sorted((Cause(*key, found, blocked[key]) for key, found in failures.items()), key=rank)
+
+
+def costliest(run: Run) -> list[Cause]:
+    """Returns the broken clauses, first those that fail or block the most cases."""
+    return sorted(causes(run), key=lambda cause: -cause.cases)
+
+
+def notices(results: Iterable[Result]) -> dict[str, list[Result]]:
+    """Returns each notice once, with the results that carry it."""
+    found: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        if result.notice:
+            found[result.notice].append(result)
+    return found

@@ -47,10 +47,10 @@ def gist(result: Result) -> str:
     """Returns one line on why a case has its status, or nothing if the result does not say."""
     if result.status in FAILING and result.differences:
         first = result.differences[0]
-        expected, got = map(_cut, show_pair(first.expected, first.got))
+        expected, got = map(cut, show_pair(first.expected, first.got))
         text = f"expected {expected}, got {got}" + (f" ({first.symptom})" if first.symptom else "")
     elif result.status in FAILING and result.raised:
-        text = f"{result.raised.type}: {_cut(result.raised.message)}".removesuffix(": ")
+        text = f"{result.raised.type}: {cut(result.raised.message)}".removesuffix(": ")
     elif result.blocked_by and not result.reason:
         text = f"{result.blocked_by} failed"
     else:
@@ -58,7 +58,7 @@ def gist(result: Result) -> str:
     return printable(" ".join(text.splitlines()))
 
 
-def _cut(text: str) -> str:
+def cut(text: str) -> str:
     return text if len(text) <= _MAX_GIST else f"{text[:_MAX_GIST]} ..."
 
 
@@ -165,8 +165,10 @@ def _tensor(value: dict[str, Any], other: dict[str, Any], bound: float) -> Itera
         rest = Piece("...", same_type and unseen)
         yield from _joined(([item] for item in [*items, rest]), "[", " ", "]")
         yield Piece(f" from element {offset:,} of {math.prod(shape):,}")
-    else:
+    elif items:
         yield from _nested(items, shape)
+    else:
+        yield Piece(show(value))
     if not same_type:
         dtype = Piece(value["tensor"], value["tensor"] != other["tensor"])
         size = Piece(f"shape {tuple(shape)}", shape != other["shape"])

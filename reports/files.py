@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from distcheck.reports.model import FORMAT, Run
+from distcheck.reports.schema import flaws
 
+MAX_BYTES = 256 << 20
 _ALWAYS_WRITTEN = ("check", "clause", "subject", "mode", "status", "seconds")
 
 
@@ -31,12 +34,16 @@ def to_json(run: Run) -> str:
 
 def read(path: Path) -> Run:
     try:
-        data = json.loads(path.read_bytes())
+        with path.open("rb") as file:  # A pipe has no size to ask for.
+            text = b"" if (large := path.stat().st_size > MAX_BYTES) else file.read(MAX_BYTES + 1)
+        if large or len(text) > MAX_BYTES:
+            raise ResultFileError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        data = json.loads(text)
     except OSError as error:
         raise ResultFileError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise ResultFileError(f"{path} is truncated or is not JSON: {error}") from None
-    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+    if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
         raise ResultFileError(f"{path} is not a distcheck result file: it has no format number")
     if data["format"] > FORMAT:
         raise ResultFileError(
@@ -44,13 +51,24 @@ def read(path: Path) -> Run:
             "upgrade distcheck"
         )
     try:
-        return Run.model_validate(data)
+        run = Run.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise ResultFileError(
             f"{path} is not a distcheck result file: {where}: {first['msg']}"
         ) from None
+    for where, flaw in _flaws(run):
+        raise ResultFileError(f"{path} has a malformed value: {where}: {flaw}")
+    return run
+
+
+def _flaws(run: Run) -> Iterator[tuple[str, str]]:
+    for i, result in enumerate(run.results):
+        for j, difference in enumerate(result.differences):
+            for key in ("expected", "got", "inputs"):
+                for flaw in flaws(getattr(difference, key)):
+                    yield f"results.{i}.differences.{j}.{key}", flaw
 
 
 def write(path: Path, text: str) -> None:

@@ -39,8 +39,7 @@ def columns(runs: Sequence[Run]) -> list[Column]:
     by_subject: dict[str, list[Column]] = defaultdict(list)
     names: set[str] = set()
     for run in runs:
-        version = run.environment.get("tensorflow") if len(runs) > 1 else None
-        variant = printable(f"TF {version}") if version else ""
+        variant = _variant(run, runs) if len(runs) > 1 else ""
         for results in _by_subject(run):
             own = run.model_copy(update={"results": results})
             column = Column(printable(results[0].subject), variant, own)
@@ -51,6 +50,19 @@ def columns(runs: Sequence[Run]) -> list[Column]:
             names.add(column.name)
             by_subject[column.subject].append(column)
     return [column for group in by_subject.values() for column in group]
+
+
+def _variant(run: Run, runs: Sequence[Run]) -> str:
+    """Names the version of TensorFlow, and others only where they tell runs on it apart."""
+    ours = run.environment
+    peers = [
+        r.environment for r in runs if r.environment.get("tensorflow") == ours.get("tensorflow")
+    ]
+    words = [f"TF {ours['tensorflow']}"] if "tensorflow" in ours else []
+    for name in ("keras", "python"):
+        if name in ours and any(peer.get(name, ours[name]) != ours[name] for peer in peers):
+            words.append(f"{name.capitalize()} {ours[name]}")
+    return printable(", ".join(words))
 
 
 def _by_subject(run: Run) -> Iterator[list[Result]]:

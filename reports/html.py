@@ -20,7 +20,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from distcheck.reports import grid
-from distcheck.reports.causes import Cause, causes
+from distcheck.reports.causes import Cause, costliest, notices
 from distcheck.reports.evidence import compare, gist
 from distcheck.reports.grid import Clause, Column
 from distcheck.reports.model import STATUSES, Result, Run, Status, tally, verdict
@@ -72,6 +72,7 @@ def render(runs: Sequence[Run]) -> str:
         complete=complete,
         verdict=verdict(results, complete),
         results=results,
+        notices=notices(results),
         columns=columns,
         clause_count=len(clauses),
         explained=broken[:_MAX_EXPLAINED],
@@ -120,8 +121,8 @@ def _case_link(column: Column, result: Result) -> str:
 
 
 def _broken(columns: Sequence[Column]) -> list[_Broken]:
-    """Returns each column's most basic broken clause, then each one's second, and so on."""
-    by_column = ([_Broken(column, cause) for cause in causes(column.run)] for column in columns)
+    """Returns each column's costliest broken clause, then each one's second, and so on."""
+    by_column = ([_Broken(column, cause) for cause in costliest(column.run)] for column in columns)
     return [broken for layer in zip_longest(*by_column) for broken in layer if broken]
 
 
@@ -165,7 +166,9 @@ def _evidence(
         blocker = r.blocked_by and blockers.get(
             (column.name, r.blocked_by), _link(q=r.blocked_by, subject=column.name)
         )
-        key = repr((r.differences, r.raised, r.reason, r.outcome, r.note, r.stacks, r.log))
+        key = repr(
+            (r.differences, r.raised, r.reason, r.outcome, r.note, r.notice, r.stacks, r.log)
+        )
         key += repr((r.blocked_by, blocker))
         if key not in rendered:
             rendered[key] = fragments.number(printable(template.details(r, blocker)))

@@ -20,7 +20,7 @@ FAILING: frozenset[Status] = BROKEN | {"unexpected-pass"}
 
 class _Model(BaseModel):
     # A later release may add keys without a new format number, so unknown ones are kept.
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
 
 
 class Difference(_Model):
@@ -72,6 +72,8 @@ class Result(_Model):
     blocked_by: str = ""
     """The clause whose failure kept this case from running."""
     note: str = ""
+    notice: str = ""
+    """News that fails nothing: a shipped expectation that a newer release has made stale."""
     repro: str = ""
     """A shell command that prints a standalone script for this case."""
 

@@ -7,7 +7,7 @@ import textwrap
 from rich.console import Console
 from rich.text import Text
 
-from distcheck.reports.causes import causes
+from distcheck.reports.causes import causes, notices
 from distcheck.reports.model import (
     FAILING,
     ClauseInfo,
@@ -94,6 +94,11 @@ def print_report(run: Run, console: Console, *, verbose: bool = False) -> None:
         broken = ", ".join(f"{n} {status}" for status, n in tally(cause.failures).items())
         line = f"  {cause.clause}  {cause.subject}  {broken}{blocked}"
         console.print(Text(printable(line)), soft_wrap=True)
+
+    for notice, cases in notices(run.results).items():
+        more = f" and {len(cases) - 1} more" * (len(cases) > 1)
+        line = f"\nNotice: {cases[0].check}{more} on {cases[0].subject}. {notice}"
+        console.print(Text(printable(line), "yellow"), soft_wrap=True)
 
     console.print()
     width = max(map(len, run.subjects), default=0)

@@ -20,6 +20,7 @@ import struct
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_MAX_EMPTY_ROWS = 16
 
 
 def printable(text: str) -> str:
@@ -82,6 +83,8 @@ def _tensor(value: dict[str, Any]) -> str:
 def _nested(items: list[str], shape: list[int]) -> str:
     if not shape:
         return items[0]
+    if not items and math.prod(filter(None, shape)) > _MAX_EMPTY_ROWS:
+        return "[]"
     step = math.prod(shape[1:])
     rows = (_nested(items[i * step : (i + 1) * step], shape[1:]) for i in range(shape[0]))
     return f"[{' '.join(rows)}]"

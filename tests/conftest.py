@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from distcheck.conformance import suite
+from distcheck.conformance.runner.examination import Examination, Settings
 from distcheck.conformance.runner.pool import Pool
+from distcheck.conformance.runner.schedule import assemble, examine
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -62,6 +65,31 @@ def execute(tmp_path):
         return Finished(done.returncode, done.stdout, done.stderr, tmp_path)
 
     return call
+
+
+def refused(done, *words):
+    assert done.code == 2, done.out + done.err
+    assert "Traceback" not in done.err
+    for word in words:
+        assert word in done.err
+
+
+def examined(pool, subject, selection, modes=(), **settings):
+    """Runs some cases without the command, and so without another import of TensorFlow."""
+    examination = Examination(pool, subject, Settings(**settings))
+    cases = suite.select(selection, modes)
+    examine(examination, cases, 1, lambda _: None)
+    pool.retire(subject)
+    return assemble([examination], cases)
+
+
+@pytest.fixture
+def catalogue():
+    """Takes out again the checks that a test adds to the suite of this process."""
+    ours = dict(suite.checks())
+    yield
+    suite.checks().clear()
+    suite.checks().update(ours)
 
 
 @pytest.fixture

@@ -13,12 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from cluster_faults import SERVED_FAULTS
-from conftest import DISTCHECK, TESTS
+from conftest import DISTCHECK, TESTS, examined
 
 from distcheck.adapters.subjects import CannotRun, Subject, resolve
 from distcheck.conformance import configuration, suite
 from distcheck.conformance.runner.examination import Examination, Settings
-from distcheck.conformance.runner.schedule import assemble, examine
 from distcheck.reports.causes import causes
 
 pytestmark = pytest.mark.tensorflow
@@ -29,14 +28,6 @@ needs_mpi = pytest.mark.skipif(not shutil.which("mpiexec"), reason="mpiexec is n
 
 def workers(name, **options):
     return Subject(name, factory=f"{FILE}:{name}", workers=2, **options)
-
-
-def run(pool, subject, selection, modes=(), **settings):
-    examination = Examination(pool, subject, Settings(**settings))
-    cases = suite.select(selection, modes)
-    examine(examination, cases, 1, lambda _: None)
-    pool.retire(subject)
-    return assemble([examination], cases)
 
 
 def assert_conforms(found):
@@ -57,7 +48,7 @@ def assert_conforms(found):
     ],
 )
 def test_a_built_in_cluster_conforms(pool, name, replicas, selection):
-    assert_conforms(run(pool, resolve(name, replicas), selection, blocking=False))
+    assert_conforms(examined(pool, resolve(name, replicas), selection, blocking=False))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +61,7 @@ def test_a_built_in_cluster_conforms(pool, name, replicas, selection):
     ],
 )
 def test_a_faulty_multi_worker_strategy_is_flagged(pool, name, selection, clause):
-    found = run(pool, workers(name), selection, ["eager"], timeout=6)
+    found = examined(pool, workers(name), selection, ["eager"], timeout=6)
     assert causes(found)[0].clause == clause
 
 
@@ -109,7 +100,7 @@ def test_a_declared_parameter_server_strategy_gets_its_servers(pool, tmp_path, m
     declare(tmp_path, factory=f"{FILE}:parameter_server", workers=1, parameter_servers=3)
     monkeypatch.chdir(tmp_path)
     subject = configuration.resolve("mine")
-    assert_conforms(run(pool, subject, "round_robin or coordinator.join or v1.global_step_id"))
+    assert_conforms(examined(pool, subject, "round_robin or coordinator.join or v1.global_step_id"))
 
 
 @pytest.mark.parametrize(

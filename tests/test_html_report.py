@@ -113,6 +113,24 @@ def test_no_result_takes_the_place_of_another():
     assert list(clause.cases.values()) == [minimal().results * 5]
 
 
+def test_columns_on_one_tensorflow_are_told_apart_by_what_differs():
+    versions = [("2.18.1", "3.9.0"), ("2.18.1", "2.18.0"), ("2.15.1", "2.15.0")]
+    settings = [{"tensorflow": tf, "keras": keras, "python": "3.11"} for tf, keras in versions]
+    runs = [minimal().model_copy(update={"environment": setting}) for setting in settings]
+    assert [column.variant for column in grid.columns(runs)] == [
+        "TF 2.18.1, Keras 3.9.0",
+        "TF 2.18.1, Keras 2.18.0",
+        "TF 2.15.1",
+    ]
+
+
+def test_the_clause_that_costs_the_most_cases_comes_first():
+    blocked = [result(f"c.other{i}", "blocked", blocked_by="b.costly") for i in range(3)]
+    failed = [result(name, "fail") for name in ("a.cheap[x=1]", "a.cheap[x=2]", "b.costly")]
+    page = html.render([Run(results=failed + blocked)])
+    assert re.findall("<h3><code>(.*?)</code>", page) == ["b.costly", "a.cheap"]
+
+
 def test_every_subject_has_a_clause_explained_however_many_another_breaks():
     many = [result(f"a.clause{i}", "fail", subject="bad") for i in range(20)]
     page = html.render([Run(results=[*many, result("b.only", "fail", subject="other")])])

@@ -6,18 +6,23 @@ from argparse import Namespace
 
 from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import outputs
-from distcheck.reports import files, html
+from distcheck.reports import html, markdown
 from distcheck.reports.values import printable
 
 
 def main(arguments: Namespace) -> int:
-    outputs.require_writable(arguments.html)
-    if arguments.html.resolve() in [path.resolve() for path in arguments.results]:
-        raise CannotRun(f"the report would overwrite the result file {arguments.html}")
-    try:
-        runs = [files.read(path) for path in arguments.results]
-    except files.ResultFileError as error:
-        raise CannotRun(str(error)) from None
-    outputs.write(arguments.html, html.render(runs))
-    print(printable(f"HTML report: {arguments.html.absolute()}"))
+    forms = [
+        ("Markdown summary", arguments.markdown, markdown.render),
+        ("HTML report", arguments.html, html.render),
+    ]
+    if not (wanted := [form for form in forms if form[1]]):
+        raise CannotRun("say what to write: --html FILE, --markdown FILE or both")
+    outputs.require_writable(arguments.html, arguments.markdown)
+    for _, path, _ in wanted:
+        if path.resolve() in [result.resolve() for result in arguments.results]:
+            raise CannotRun(f"the report would overwrite the result file {path}")
+    runs = [outputs.read_results(path) for path in arguments.results]
+    for name, path, render in wanted:
+        outputs.write(path, render(runs))
+        print(printable(f"{name}: {path.absolute()}"))
     return 0

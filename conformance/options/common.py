@@ -9,7 +9,7 @@ from pathlib import Path
 from distcheck.adapters.capabilities import MODES
 from distcheck.adapters.subjects import DEFAULT_REPLICAS
 
-SUBJECT = "a built-in (see `distcheck list subjects`), FILE.py:FACTORY or MODULE:FACTORY"
+SUBJECT = "a name from `distcheck list subjects`, FILE.py:FACTORY or MODULE:FACTORY"
 EXIT_CODES = "Exit codes: 0 conforms, 1 does not, 2 could not run."
 
 

@@ -16,6 +16,8 @@ from distcheck.conformance.options.common import (
     subject_options,
 )
 
+_MARKDOWN = "write a summary in Markdown, such as to $GITHUB_STEP_SUMMARY"
+
 
 def add(commands: Any) -> None:
     run = commands.add_parser(
@@ -64,6 +66,7 @@ def add(commands: Any) -> None:
         "-v", dest="verbose", action="store_true", help="explain every failure, known ones too"
     )
     output_options(run)
+    run.add_argument("--markdown", type=Path, metavar="FILE", help=_MARKDOWN)
 
     listing = commands.add_parser("list", help="list the subjects, clauses or checks")
     listing.add_argument(
@@ -87,6 +90,28 @@ def add(commands: Any) -> None:
     )
     subject_options(fuzz)
 
-    report = commands.add_parser("report", help="write one HTML report over several runs")
+    report = commands.add_parser("report", help="write one report over several runs")
     report.add_argument("results", nargs="+", type=Path, metavar="RESULT")
-    report.add_argument("--html", type=Path, metavar="FILE", required=True)
+    report.add_argument("--html", type=Path, metavar="FILE", help="write the HTML report")
+    report.add_argument("--markdown", type=Path, metavar="FILE", help=_MARKDOWN)
+
+    diff = commands.add_parser(
+        "diff",
+        help="show what changed between two runs",
+        epilog="Exit codes: 0 no case got worse, 1 some did, 2 could not compare.",
+    )
+    diff.add_argument("old", type=Path, metavar="OLD", help="a result file")
+    diff.add_argument("new", type=Path, metavar="NEW", help="a result file")
+    diff.add_argument("-v", dest="verbose", action="store_true", help="shorten no list")
+
+    commands.add_parser("schema", help="print the JSON Schema of the result file")
+
+    for parser in (run, listing, repro):
+        parser.add_argument(
+            "--checks",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="add the checks of your own that this Python file defines; may be repeated",
+        )
