@@ -12,6 +12,11 @@ EAGER, FUNCTION, INNER_FUNCTION, XLA, GRAPH = MODES = (
     "graph",
 )
 
+KINDS = ("one_device", "mirrored", "central_storage", "multi_worker", "parameter_server", "tpu")
+"""Those that a subject may declare."""
+
+REPLICA_CALLS = "replica_calls"
+"""`run` calls its function once for each replica, and not once on global values."""
 ALL_REDUCE = "all_reduce"
 ALL_GATHER = "all_gather"
 MERGE_CALL = "merge_call"
@@ -38,6 +43,12 @@ SERVERS = "servers"
 REMOTE = "remote"
 """The replicas are on devices of another process."""
 INFEED = "infeed"
+
+CAPABILITIES = (
+    *(REPLICA_CALLS, ALL_REDUCE, ALL_GATHER, MERGE_CALL, VARIABLES, COPIES, SCOPE, GATHER),
+    *(DATASETS, SEVERAL_REPLICAS, LOCAL_REPLICAS, V1, TENSORFLOW),
+    *(WORKERS, COORDINATOR, SERVERS, REMOTE, INFEED),
+)
 
 
 @dataclass(frozen=True)

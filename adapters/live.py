@@ -50,7 +50,7 @@ def import_tf(real: bool) -> Any:
     try:
         import tensorflow
     except Exception as error:
-        raise CannotRun(f"TensorFlow cannot be imported: {_describe(error)}") from None
+        raise CannotRun(f"TensorFlow cannot be imported: {describe_error(error)}") from None
     warnings.filterwarnings("ignore", module="tensorflow|keras")
     tensorflow.get_logger().setLevel(logging.ERROR)
     return tensorflow
@@ -60,15 +60,14 @@ def bring_up(subject: Subject) -> Live:
     tf = import_tf(subject.real)
     if subject.factory:
         strategy = _call_factory(subject)
-        known = next((kind for name, kind in _KINDS.items() if _is_a(strategy.extended, name)), "")
-        kind = known or ("mirrored" if strategy.num_replicas_in_sync > 1 else "one_device")
-        kind = "multi_worker" if subject.workers > 1 else kind
+        known = next((kind for name, kind in _KINDS.items() if _extends(strategy, name)), "")
+        kind = _kind(subject, known, int(strategy.num_replicas_in_sync))
     else:
         entry = builtin.BUILTINS[subject.name]
         try:
             strategy = entry.build(tf, _devices(tf, subject))
         except tf.errors.OpError as error:
-            raise CannotRun(f"{subject.name} could not start: {_describe(error)}") from None
+            raise CannotRun(f"{subject.name} could not start: {describe_error(error)}") from None
         kind, known = entry.kind, ""
     remote = bool(subject.worker_servers and not subject.parameter_servers)
     traits = capabilities.Traits(
@@ -77,19 +76,37 @@ def bring_up(subject: Subject) -> Live:
         subject.workers,
         subject.real,
         remote,
-        v1_methods=not subject.real or _is_a(strategy.extended, "StrategyExtendedV1"),
+        v1_methods=not subject.real or _extends(strategy, "StrategyExtendedV1"),
         v1_class=kind != "default" and _is_a(strategy, "StrategyV1"),
     )
-    devices = [] if kind == "default" else [*map(str, strategy.extended.worker_devices)]
     description = {
         "kind": kind,
         "replicas": traits.replicas,
         "base": f"tf.{known}" if known else "",
-        "devices": devices,
+        "devices": _worker_devices(strategy),
         "lacks": [asdict(lack) for lack in capabilities.lacks(traits)],
         "environment": _environment(tf if subject.real else None),
     }
     return Live(tf, strategy, description, tasks.session_target() if subject.servers() else "")
+
+
+def _kind(subject: Subject, by_class: str, replicas: int) -> str:
+    if subject.kind == "one_device" and replicas > 1:
+        raise CannotRun(f"{subject.name} has {replicas} replicas, so its kind is not one_device")
+    if subject.workers > 1:
+        return "multi_worker"
+    return subject.kind or by_class or ("mirrored" if replicas > 1 else "one_device")
+
+
+def _worker_devices(strategy: Any) -> list[str]:
+    try:
+        return [*map(str, strategy.extended.worker_devices)]
+    except (AttributeError, RuntimeError):  # The default strategy has none.
+        return []
+
+
+def _extends(strategy: Any, class_name: str) -> bool:
+    return _is_a(getattr(strategy, "extended", None), class_name)
 
 
 def _is_a(thing: Any, class_name: str) -> bool:
@@ -105,7 +122,7 @@ def find_rank(subject: Subject) -> int:
         if found := [os.environ[name] for name in names if name in os.environ]:
             return int(found[0])
     except Exception as error:
-        raise CannotRun(f"cannot get a rank from {names[0]}: {_describe(error)}") from None
+        raise CannotRun(f"cannot get a rank from {names[0]}: {describe_error(error)}") from None
     raise CannotRun(f"the launcher of {subject.name} sets none of {', '.join(names)}: give `rank`")
 
 
@@ -130,7 +147,7 @@ def _call_factory(subject: Subject) -> Any:
     try:
         module = import_origin(origin)
     except (Exception, SystemExit) as error:
-        raise CannotRun(f"cannot import {origin}: {_describe(error)}") from None
+        raise CannotRun(f"cannot import {origin}: {describe_error(error)}") from None
     try:
         factory = load(subject.factory)
     except AttributeError:
@@ -140,15 +157,27 @@ def _call_factory(subject: Subject) -> Any:
     try:
         strategy = factory()
     except (Exception, SystemExit) as error:
-        raise CannotRun(f"the factory {subject.name} raised {_describe(error)}") from None
-    needed = ("run", "scope", "extended", "num_replicas_in_sync")
-    if inspect.isclass(strategy) or not all(hasattr(strategy, name) for name in needed):
-        what = "a class" if inspect.isclass(strategy) else type(strategy).__name__
-        raise CannotRun(f"the factory {subject.name} returned {what}, not a strategy")
+        raise CannotRun(f"the factory {subject.name} raised {describe_error(error)}") from None
+    _require_a_strategy(strategy, f"the factory {subject.name} returned")
     return strategy
 
 
-def _describe(error: BaseException) -> str:
+def _require_a_strategy(found: Any, lead: str) -> None:
+    """Without these members no case can run. The suite itself reports the lack of any other."""
+    if inspect.isclass(found):
+        raise CannotRun(f"{lead} a class, not a strategy")
+    what = type(found).__name__
+    if missing := [name for name in ("run", "num_replicas_in_sync") if not hasattr(found, name)]:
+        raise CannotRun(f"{lead} {what}, not a strategy: it has no {' and no '.join(missing)}")
+    try:
+        counts = int(found.num_replicas_in_sync) > 0
+    except (TypeError, ValueError):
+        counts = False
+    if not counts:
+        raise CannotRun(f"{lead} {what}, whose num_replicas_in_sync is not a positive number")
+
+
+def describe_error(error: BaseException) -> str:
     """Names an exception and the last line of the user's own code that led to it."""
     frames = [
         frame

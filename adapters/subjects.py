@@ -38,6 +38,8 @@ class Subject:
     """A command that starts the workers, with `{n}` for their number."""
     rank: str = ""
     """How a launched process learns its rank: an environment variable, or a function's address."""
+    kind: str = ""
+    """If its author declares one. Otherwise it follows from the strategy's class."""
 
     @property
     def real(self) -> bool:
@@ -98,7 +100,7 @@ def _factory(name: str, known: list[str]) -> str:
     if not colon:
         raise CannotRun(
             f"unknown subject {name}.{suggest(name, known)} `distcheck list subjects` shows "
-            "the built-in ones; yours is FILE.py:NAME or MODULE:NAME."
+            "those with a name; any other is FILE.py:NAME or MODULE:NAME."
         )
     if not origin or not all(part.isidentifier() for part in function.split(".")):
         raise CannotRun(f"{name} is not of the form FILE.py:NAME or MODULE:NAME")

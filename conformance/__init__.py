@@ -9,11 +9,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from distcheck.conformance.cases import check
     from distcheck.conformance.test_base import DistributionTestBase
+    from distcheck.conformance.trial import Trial
 
-__all__ = ["DistributionTestBase"]
+__all__ = ["DistributionTestBase", "Trial", "check"]
 
-_HOMES = {"DistributionTestBase": "test_base"}
+_HOMES = {
+    "DistributionTestBase": "test_base",
+    "Trial": "trial",
+    "check": "cases",
+}
 
 
 def __getattr__(name: str) -> Any:

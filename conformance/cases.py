@@ -66,7 +66,7 @@ class Case:
 
 def check(
     clause: str,
-    source: str,
+    source: str = "",
     *,
     after: Collection[str] = (),
     needs: Collection[str] = (),
@@ -85,7 +85,7 @@ def check(
         vars(function)["check"] = Check(
             clause,
             text,
-            ", ".join(map(_in_full, source.split(", "))),
+            source and ", ".join(map(_in_full, source.split(", "))),
             address_of(function),
             tuple(after),
             frozenset(needs),

@@ -1,64 +1,109 @@
-"""Subjects that a project declares in `[tool.distcheck.subjects]` of its pyproject.toml."""
+"""Finds what is configured: in the project's pyproject.toml, and by installed packages."""
 
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import shlex
 import shutil
+from collections.abc import Iterable
+from importlib import metadata
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field
 
 from distcheck.adapters import subjects
 from distcheck.adapters.builtin import BUILTINS
-from distcheck.adapters.loading import is_file
-from distcheck.adapters.subjects import CannotRun, Subject
-from distcheck.conformance.user_files import Table, read_toml, validate
+from distcheck.adapters.subjects import CannotRun, Subject, suggest
+from distcheck.conformance import own_checks
+from distcheck.conformance.declarations import Declaration, Paths
+from distcheck.conformance.user_files import Table, parse_toml, read_bytes, read_toml, validate
 
-
-class Declaration(Table):
-    factory: str
-    workers: Annotated[int, Field(ge=1, le=64)] = 1
-    """Processes that each call the factory; with `parameter_servers`, servers that it drives."""
-    parameter_servers: Annotated[int, Field(ge=0, le=64)] = 0
-    launcher: str = ""
-    rank: str = ""
-
-    @field_validator("launcher")
-    @classmethod
-    def _can_be_split(cls, launcher: str) -> str:
-        shlex.split(launcher)
-        return launcher
-
-    @model_validator(mode="after")
-    def _fits_together(self) -> Declaration:
-        if self.launcher and self.parameter_servers:
-            raise ValueError("a launcher cannot start parameter servers: give one or the other")
-        if self.rank and not self.launcher:
-            raise ValueError("rank is for workers that a launcher starts")
-        return self
+ENTRY_POINTS = "distcheck.subjects"
+PACKAGE_FILE = "distcheck.toml"
+"""In the top package of an entry point. It declares what pyproject.toml would, if installed."""
 
 
 class _Configuration(Table):
+    checks: Paths = Field(default_factory=list)
+    subjects: dict[str, Any] = Field(default_factory=dict)
+    """Validated later, since a declaration may name one of `checks`."""
+
+
+class _Subjects(Table):
     subjects: dict[str, Declaration] = Field(default_factory=dict)
 
 
-def declared() -> tuple[dict[str, Declaration], Path]:
-    """Reads the nearest pyproject.toml. Returns its subjects, and the folder it is in."""
-    for folder in [Path.cwd(), *Path.cwd().parents]:
-        if (path := folder / "pyproject.toml").is_file():
-            tool = read_toml(path).get("tool")
-            table = tool.get("distcheck", {}) if isinstance(tool, dict) else {}
-            return validate(_Configuration, table, path).subjects, folder
-    return {}, Path.cwd()
+def _project() -> tuple[_Configuration, Path]:
+    """Reads `[tool.distcheck]` of the nearest pyproject.toml."""
+    paths = (folder / "pyproject.toml" for folder in [Path.cwd(), *Path.cwd().parents])
+    path = next((path for path in paths if path.is_file()), None)
+    # A mistake in a file that has nothing for us must not stop a run.
+    if not path or b"distcheck" not in (data := read_bytes(path)).replace(b"\0", b"").lower():
+        return _Configuration(), Path("pyproject.toml")
+    table: Any = parse_toml(data, path)
+    for name in ("tool", "distcheck"):
+        keys = table if isinstance(table, dict) else {}
+        table = next((keys[key] for key in keys if key.lower() == name), {})
+    return validate(_Configuration, table, path), path
+
+
+def load_checks(files: Iterable[str | Path] = ()) -> None:
+    """Adds the project's own checks to the suite, and those in `files`."""
+    for file in [*_project()[0].checks, *files]:
+        own_checks.load(Path(file))
+
+
+def declared() -> dict[str, Declaration]:
+    """The subjects of entry points and of the project. The project's keys override a package's."""
+    load_checks()
+    found = _installed()
+    project, path = _project()
+    for name, entry in validate(_Subjects, {"subjects": project.subjects}, path).subjects.items():
+        if not entry.factory and name not in found:
+            raise CannotRun(
+                f"{path}: subjects: {name}: give its factory, since no installed package has a "
+                f"subject of that name.{suggest(name, found)}"
+            )
+        found[name] = entry if entry.factory else _overridden(found[name], entry)
+    return found
+
+
+def _overridden(base: Declaration, entry: Declaration) -> Declaration:
+    return base.model_copy(update={key: getattr(entry, key) for key in entry.model_fields_set})
+
+
+def _installed() -> dict[str, Declaration]:
+    """Nothing of a package is imported: it would bring TensorFlow into the controller."""
+    found = {}
+    for point in metadata.entry_points(group=ENTRY_POINTS):
+        entry = Declaration(factory=point.value.replace(" ", ""))
+        spec = importlib.util.find_spec(entry.factory.partition(":")[0].partition(".")[0])
+        for folder in (spec and spec.submodule_search_locations) or []:
+            if (path := Path(folder, PACKAGE_FILE)).is_file():
+                shipped = validate(_Subjects, read_toml(path), path).subjects
+                entry = _overridden(entry, shipped.get(point.name, Declaration()))
+        found[point.name] = entry
+    return found
+
+
+def _has_no_declaration(name: str) -> bool:
+    return name in BUILTINS or ":" in name
+
+
+def declaration(subject: Subject) -> Declaration:
+    """What is declared of a subject: nothing, unless it was asked for by a declared name."""
+    if _has_no_declaration(subject.name):
+        return Declaration()
+    return declared().get(subject.name, Declaration())
 
 
 def resolve(name: str, replicas: int | None = None, *, gpu: bool = False) -> Subject:
     """Returns the subject of this name: a built-in, a factory, or one that is declared."""
-    if name in BUILTINS or ":" in name:
+    if _has_no_declaration(name):
         return subjects.resolve(name, replicas, gpu=gpu)
-    declarations, folder = declared()
+    declarations = declared()
     if name not in declarations:
         return subjects.resolve(name, replicas, gpu=gpu, also_known=declarations)
     entry = declarations[name]
@@ -66,17 +111,14 @@ def resolve(name: str, replicas: int | None = None, *, gpu: bool = False) -> Sub
         raise CannotRun(f"the factory of {name} must be FILE.py:NAME or MODULE:NAME")
     if entry.launcher and not shutil.which(program := shlex.split(entry.launcher)[0]):
         raise CannotRun(f"the launcher of {name}, {program}, is not installed")
-
-    def located(address: str) -> str:
-        return str(folder / address) if is_file(address.rpartition(":")[0]) else address
-
     drives = bool(entry.parameter_servers)
     return dataclasses.replace(
-        subjects.resolve(located(entry.factory)),
+        subjects.resolve(entry.factory),
         name=name,
+        kind=entry.kind,
         workers=1 if drives else entry.workers,
         worker_servers=entry.workers if drives else 0,
         parameter_servers=entry.parameter_servers,
         launcher=entry.launcher,
-        rank=located(entry.rank),
+        rank=entry.rank,
     )

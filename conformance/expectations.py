@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from distcheck.adapters.capabilities import MODES
-from distcheck.adapters.subjects import suggest
+from distcheck.adapters.loading import is_file
+from distcheck.adapters.subjects import CannotRun, suggest
 from distcheck.conformance import suite
 from distcheck.conformance.cases import Case
 from distcheck.conformance.user_files import Strings, Table, one_of, read_toml, validate
 from distcheck.reports.model import BROKEN, Result, Run
 
 NEWEST_TENSORFLOW = (2, 22)
-"""The newest release on which the shipped expectations were measured."""
+NEWEST_KERAS = (3, 16)
+"""The newest releases on which the shipped expectations were measured."""
+FORMAT = 1
 
-Range = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+
+def _range(text: Any) -> str:
+    """A bare number is refused: 2.18 may mean that release alone, or all from it on."""
+    with contextlib.suppress(InvalidSpecifier):
+        if isinstance(text, str):
+            return str(SpecifierSet(text))
+    raise ValueError(f'{text!r} is not a range such as ">=2.16,<2.20", "==2.18.*" or "==3"')
+
+
+Range = Annotated[str, BeforeValidator(_range)]
 
 
 class Expectation(Table):
@@ -53,6 +67,9 @@ class Expectation(Table):
                 raise ValueError(f"there is no case {pattern}.{hint}")
         return patterns
 
+    def is_for(self, subject: str) -> bool:
+        return not self.subjects or _spelling(subject) in map(_spelling, self.subjects)
+
     def covers(self, case: Case) -> bool:
         return case.mode in (self.modes or MODES) and any(_covers(p, case) for p in self.cases)
 
@@ -73,6 +90,11 @@ class _File(Table):
     known: list[Expectation] = Field(default_factory=list)
 
 
+def _spelling(subject: str) -> str:
+    """`./mine.py:make` is `mine.py:make`, and only a path has a letter case."""
+    return os.path.relpath(subject) if is_file(subject.rpartition(":")[0]) else subject.lower()
+
+
 @functools.cache
 def _parse(pattern: str) -> tuple[str, frozenset[str]]:
     clause, _, inside = pattern.lower().replace(" ", "").removesuffix("]").partition("[")
@@ -85,7 +107,12 @@ def _covers(pattern: str, case: Case) -> bool:
 
 
 def read(path: Path) -> list[Expectation]:
-    return validate(_File, read_toml(path), path).known
+    table = read_toml(path)
+    if isinstance(found := table.get("format"), int) and found > FORMAT:
+        raise CannotRun(
+            f"{path} has format {found}, and this distcheck reads up to {FORMAT}: upgrade distcheck"
+        )
+    return validate(_File, table, path).known
 
 
 @functools.cache
@@ -93,6 +120,13 @@ def shipped() -> list[Expectation]:
     """TensorFlow's own deviations."""
     with resources.as_file(resources.files(__package__) / "deviations.toml") as path:
         return read(path)
+
+
+def _newer_than_measured(environment: Mapping[str, str]) -> bool:
+    return any(
+        Version(environment.get(name, "0")).release > (*newest, 0)
+        for name, newest in [("tensorflow", NEWEST_TENSORFLOW), ("keras", NEWEST_KERAS)]
+    )
 
 
 class Expectations:
@@ -106,24 +140,23 @@ class Expectations:
         replicas: int,
         environment: Mapping[str, str],
     ) -> None:
-        release = Version(environment.get("tensorflow", "0")).release[:2]
-        entries = [(e, e.strict) for e in users if subject in (e.subjects or [subject])]
-        entries += [
-            (e, e.strict and release <= NEWEST_TENSORFLOW)
-            for e in shipped()
-            if subject in e.subjects
-        ]
+        # Each entry has with it what a pass gives.
+        ours = "notice" if _newer_than_measured(environment) else "stale"
+        entries = [(e, "stale" if e.strict else "") for e in users if e.is_for(subject)]
+        entries += [(e, ours if e.strict else "") for e in shipped() if subject in e.subjects]
         # An inherited one must name its outcome, or it could hide another fault.
-        entries += [(e, False) for e in shipped() if base in e.subjects and e.outcomes]
+        entries += [(e, "") for e in shipped() if base in e.subjects and e.outcomes]
         self._entries = [entry for entry in entries if entry[0].holds_for(replicas, environment)]
 
     def apply(self, case: Case, result: Result) -> Result:
         """Returns `result`, as `known` or `unexpected-pass` where an expectation says so."""
-        note = result.note
-        for expectation, strict in self._entries:
+        note, notice = result.note, ""
+        for expectation, on_pass in self._entries:
             if not expectation.covers(case):
                 continue
-            if result.status == "pass" and strict:
+            if result.status == "pass" and on_pass == "notice":
+                notice = f"This release no longer has a known deviation: {expectation.reason}"
+            if result.status == "pass" and on_pass == "stale":
                 reason = f"It passes, so this expectation is stale: {expectation.reason}"
                 return result.model_copy(update={"status": "unexpected-pass", "reason": reason})
             if result.status not in BROKEN:
@@ -136,11 +169,13 @@ class Expectations:
                 f"An expectation describes `{'` or `'.join(expectation.outcomes)}` here, "
                 f"but the outcome is `{result.outcome}`."
             )
-        return result.model_copy(update={"note": note})
+        return result.model_copy(update={"note": note, "notice": notice})
 
 
 def generate(run: Run, kept: Iterable[Expectation] = ()) -> str:
-    """Returns an expectation file that describes the failures of `run`, after those in `kept`."""
+    """Returns an expectation file: what still holds of `kept`, then the failures of `run`."""
+    results = {(r.subject, r.check, r.mode): r for r in run.results}
+    kept = [entry for old in kept if (entry := _without_stale_cases(old, run, results)).cases]
     grouped: dict[tuple[str, str, str], dict[str, list[str]]] = {}
     for result in run.results:
         if result.status in BROKEN:
@@ -156,7 +191,7 @@ def generate(run: Run, kept: Iterable[Expectation] = ()) -> str:
         )
         for (subject, clause, mode), found in grouped.items()
     ]
-    lines = ["format = 1"]
+    lines = [f"format = {FORMAT}"]
     for expectation in [*kept, *fresh]:
         fields = expectation.model_dump(exclude_defaults=True)
         lines += ["", "[[known]]"]
@@ -165,3 +200,22 @@ def generate(run: Run, kept: Iterable[Expectation] = ()) -> str:
             f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()
         ]
     return "\n".join(lines) + "\n"
+
+
+def _without_stale_cases(
+    entry: Expectation, run: Run, results: Mapping[tuple[str, str, str], Result]
+) -> Expectation:
+    """Drops a pattern only if `run` tried all that it covers, and all of it passed."""
+    subjects = [name for name in run.subjects if entry.is_for(name)]
+    if len(subjects) < max(len(entry.subjects), 1) or not all(
+        entry.holds_for(run.subjects[name].replicas, run.environment) for name in subjects
+    ):
+        return entry
+
+    def is_stale(pattern: str) -> bool:
+        cases = suite.checks()[_parse(pattern)[0]].cases
+        covered = [case for case in cases if entry.covers(case) and _covers(pattern, case)]
+        found = [results.get((name, case.id, case.mode)) for name in subjects for case in covered]
+        return {r and r.status for r in found} - {"unsupported"} == {"unexpected-pass"}
+
+    return entry.model_copy(update={"cases": [p for p in entry.cases if not is_stale(p)]})

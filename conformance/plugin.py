@@ -19,8 +19,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--distcheck-expect", action="append", default=[], metavar="FILE", help="known failures"
     )
+    group.addoption(
+        "--distcheck-checks", action="append", default=[], metavar="FILE", help="your own checks"
+    )
     group.addoption("--distcheck-json", metavar="FILE", help="write the result file")
     group.addoption("--distcheck-html", metavar="FILE", help="write the HTML report")
+    group.addoption("--distcheck-markdown", metavar="FILE", help="write a summary in Markdown")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -10,15 +10,16 @@ from typing import Any
 import pytest
 
 from distcheck.adapters.subjects import CannotRun, Subject
-from distcheck.conformance import expectations, outputs, suite
+from distcheck.conformance import expectations, outputs, own_checks, suite
 from distcheck.conformance.cases import Case
-from distcheck.conformance.configuration import resolve
+from distcheck.conformance.configuration import load_checks, resolve
 from distcheck.conformance.options.common import REPLICAS, SECONDS
 from distcheck.conformance.runner.examination import Examination, Settings
 from distcheck.conformance.runner.pool import Pool
-from distcheck.conformance.runner.schedule import make_run
+from distcheck.conformance.runner.schedule import clause_info, make_run
 from distcheck.conformance.verdicts import Verdicts
-from distcheck.reports.model import Result, SubjectInfo
+from distcheck.reports.causes import notices
+from distcheck.reports.model import ClauseInfo, Result, SubjectInfo
 from distcheck.reports.values import printable
 
 _COULD_NOT_RUN = 2
@@ -30,9 +31,11 @@ class Suite:
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
         try:
+            load_checks(option.distcheck_checks)
             replicas = option.distcheck_replicas and int(REPLICAS(option.distcheck_replicas))
             self.subjects = [resolve(name, replicas) for name in dict.fromkeys(option.distcheck)]
-            paths = [path and Path(path) for path in (option.distcheck_json, option.distcheck_html)]
+            given = option.distcheck_json, option.distcheck_html, None, option.distcheck_markdown
+            paths = [path and Path(path) for path in given]
             outputs.require_writable(*paths)
             self._settings = Settings(
                 option.distcheck_timeout and SECONDS(option.distcheck_timeout),
@@ -66,6 +69,17 @@ class Suite:
             ]
         return report
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
+        """A check in a test module joins the suite. The subjects are collected last, with it."""
+        if not own_checks.is_check(obj):
+            return None
+        try:
+            own_checks.add(vars(obj)["check"])
+        except CannotRun as error:
+            raise pytest.Collector.CollectError(printable(str(error))) from None
+        return []
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "distcheck"):
             self._shipped.append(report.distcheck)
@@ -76,11 +90,12 @@ class Suite:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CaseItem) and call.when == "call" and item.results:
-            examination = self.verdicts(item.subject).examination
+            examination, clause = self.verdicts(item.subject).examination, item.case.check.clause
             vars(report)["distcheck"] = {
                 "results": [result.model_dump_json() for result in item.results],
                 "info": examination.info.model_dump(),
                 "environment": examination.environment,
+                "clauses": {clause: clause_info(clause).model_dump()},
             }
         return report
 
@@ -90,15 +105,20 @@ class Suite:
         if hasattr(session.config, "workerinput") or not self._shipped:
             return
         found, subjects = {}, {}
+        clauses: dict[str, Any] = {}
         environment: dict[str, str] = {}
         for entry in self._shipped:
             environment |= entry["environment"]
+            clauses |= entry["clauses"]
             for result in map(Result.model_validate_json, entry["results"]):
                 found[result.subject, result.check, result.mode] = result
                 subjects[result.subject] = SubjectInfo(**entry["info"])
         complete = exitstatus != pytest.ExitCode.INTERRUPTED and not session.shouldfail
         run = make_run(list(found.values()), environment, subjects, complete)
-        self._written = self._outputs.save(run)
+        # Under xdist, only the workers have seen the checks of a test module.
+        run.clauses |= {name: ClauseInfo(**info) for name, info in clauses.items()}
+        self._written = [f"Notice: {notice}" for notice in notices(run.results)]
+        self._written += self._outputs.save(run)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for line in self._written:
@@ -112,7 +132,9 @@ class SubjectCases(pytest.Collector):
 
     def collect(self) -> Iterator[CaseItem]:
         for case in suite.cases():
-            yield CaseItem.from_parent(self, name=f"{case.id}-{case.mode}", case=case)
+            # Left to pytest, an id with brackets would not equal the one that --lf reads back.
+            name = f"{case.id}-{case.mode}"
+            yield CaseItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}", case=case)
 
 
 class CaseItem(pytest.Item):

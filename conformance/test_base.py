@@ -14,7 +14,7 @@ from distcheck.adapters.loading import address_of
 from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import expectations, suite
 from distcheck.conformance.cases import Case
-from distcheck.conformance.configuration import resolve
+from distcheck.conformance.configuration import load_checks, resolve
 from distcheck.conformance.runner.examination import Examination, Settings
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.verdicts import Verdicts
@@ -36,6 +36,8 @@ class DistributionTestBase(absltest.TestCase):  # type: ignore[misc]
     """Takes no arguments and returns the strategy. The name of a subject will do too."""
     expect: ClassVar[Sequence[str | Path] | str | Path] = ()
     """Expectation files."""
+    checks: ClassVar[Sequence[str | Path]] = ()
+    """Files with checks of your own."""
     timeout: ClassVar[float | None] = None
     """Seconds per case."""
 
@@ -53,6 +55,7 @@ class DistributionTestBase(absltest.TestCase):  # type: ignore[misc]
             if verdict.action != "pass":
                 self.skipTest(verdict.message)
 
+        load_checks(cls.checks)
         tests: dict[str, Any] = {}
         parameterized.expand(
             [(case,) for case in suite.cases()],

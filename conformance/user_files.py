@@ -56,27 +56,40 @@ def one_of(choices: Sequence[str]) -> BeforeValidator:
     return BeforeValidator(word)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise CannotRun(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
-        table: dict[str, Any] = tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise CannotRun(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise CannotRun(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+    return data
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_bytes(path), path)
+
+
+def parse_toml(data: bytes, path: Path) -> dict[str, Any]:
+    try:
+        table: dict[str, Any] = tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise CannotRun(f"{path} is not UTF-8, which TOML requires: save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise CannotRun(f"{path} is not valid TOML: {error}") from None
     return table
 
 
 def validate(model: type[Model], data: Any, path: Path) -> Model:
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=path)
     except ValidationError as error:
         first = error.errors()[0]
         where = [f"entry {part + 1}" if isinstance(part, int) else part for part in first["loc"]]
         problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] in ("model_type", "dict_type"):
+            problem = "this must be a table"
+        elif first["type"] == "list_type" and isinstance(first["input"], dict):
+            problem = "this is a list: begin each entry with a heading in [[double brackets]]"
         raise CannotRun(": ".join([str(path), *where, problem])) from None

@@ -7,18 +7,11 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from conftest import DISTCHECK, faulty
+from conftest import DISTCHECK, faulty, refused
 
-from distcheck.conformance import suite
+from distcheck.conformance import expectations, suite
 
 SMALL = ("-k", "run.args_list")
-
-
-def refused(done, *words):
-    assert done.code == 2, done.out + done.err
-    assert "Traceback" not in done.err
-    for word in words:
-        assert word in done.err
 
 
 @pytest.mark.parametrize(
@@ -39,6 +32,8 @@ def refused(done, *words):
         (["run", "ref.mirrored", "--json", "a", "--html", "a"], "two different files"),
         (["run", "ref.mirrored", "--expect", "absent.toml"], "cannot read absent.toml"),
         (["report", "absent.json", "--html", "r.html"], "cannot read absent.json"),
+        (["report", "absent.json"], "say what to write"),
+        (["run", "ref.mirrored", "--checks", "absent.py"], "absent.py: no such file"),
         (["fuzz", "ref.mirrored"], "its own twin"),
         (["repro", "ref.mirrored", "run.args"], "choose tf.mirrored"),
         (["repro", "ref.mirrored", "run.arg"], "Did you mean run.args?"),
@@ -198,3 +193,14 @@ def test_a_stale_expectation_fails_the_run(distcheck, tmp_path):
     assert done.code == 1
     assert done.statuses("run.args_list") == {"unexpected-pass"}
     assert "Old." in done.out
+
+
+def test_recording_again_drops_only_what_the_run_shows_to_be_stale(distcheck, tmp_path):
+    (tmp_path / "known.toml").write_text(
+        '[[known]]\ncases = ["run.args_list", "run.no_result", "run.args"]\nreason = "Old."\n'
+        '[[known]]\ncases = "run.args_list"\nreason = "Elsewhere."\ntensorflow = "<2"'
+    )
+    selection = ("-k", "run.args", "--mode", "eager")
+    distcheck("run", "ref.mirrored", *selection, "--write-expect", "known.toml")
+    kept = [entry.cases for entry in expectations.read(tmp_path / "known.toml")]
+    assert kept == [["run.no_result", "run.args"], ["run.args_list"]]

@@ -1,10 +1,12 @@
 import pytest
+from rich.console import Console
 
 from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import expectations, suite
 from distcheck.conformance.expectations import Expectation, Expectations
 from distcheck.conformance.user_files import MAX_BYTES
-from distcheck.reports.model import Result
+from distcheck.reports import html, markdown, terminal
+from distcheck.reports.model import Result, Run
 
 CLEAN = """\
 [[known]]
@@ -41,13 +43,15 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (CLEAN.replace(".sum", ".sun"), "Did you mean all_reduce.sum?"),
         (CLEAN.replace("eager", "eagre"), "Did you mean eager?"),
         (CLEAN.replace("It overflows.", " "), "reason"),
-        (CLEAN + 'tensorflow = "2.15"', "tensorflow"),
-        ("format = 2\n" + CLEAN, "format"),
+        (CLEAN + 'tensorflow = "2.15"', "tensorflow: '2.15' is not a range such as"),
+        (CLEAN + "tensorflow = 2.15", "tensorflow: 2.15 is not a range such as"),
+        (CLEAN.replace("[[known]]", "[known]"), "double brackets"),
+        ("format = 2\n" + CLEAN, "upgrade distcheck"),
         (CLEAN + "[[", "not valid TOML"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         (b"#" * (MAX_BYTES + 1), "larger than the limit"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, message):
     with pytest.raises(CannotRun) as raised:
@@ -56,13 +60,17 @@ def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, message):
     assert message in str(raised.value)
 
 
-def status(case_id, found, outcome="", users=(), subject="mine", base="", version="2.22.0"):
+def applied(case_id, found, outcome="", users=(), subject="mine", base="", **versions):
     case = suite.find(case_id)[0]
     result = Result(
         check=case.id, clause="", subject=subject, mode=case.mode, status=found, outcome=outcome
     )
-    applying = Expectations(users, subject, base, 2, {"tensorflow": version})
-    return applying.apply(case, result).status
+    applying = Expectations(users, subject, base, 2, {"tensorflow": "2.22.0", **versions})
+    return applying.apply(case, result)
+
+
+def status(*arguments, **options):
+    return applied(*arguments, **options).status
 
 
 @pytest.mark.parametrize(
@@ -86,8 +94,26 @@ def test_an_expectation_applies_only_within_its_limits(limit, expected):
 
 def test_a_shipped_expectation_is_stale_only_for_its_own_subject_on_a_measured_release():
     assert status("on_write.none", "pass", subject="tf.mirrored") == "unexpected-pass"
-    assert status("on_write.none", "pass", subject="tf.mirrored", version="2.99.0rc1") == "pass"
-    assert status("on_write.none", "pass", base="tf.mirrored") == "pass"
+    inherited = applied("on_write.none", "pass", base="tf.mirrored", tensorflow="2.99.0")
+    assert (inherited.status, inherited.notice) == ("pass", "")
+
+
+@pytest.mark.parametrize("newer", [{"tensorflow": "2.99.0rc1"}, {"keras": "3.99.0.dev1"}])
+def test_on_a_newer_release_a_stale_shipped_expectation_is_a_notice(newer, capsys):
+    result = applied("on_write.none", "pass", subject="tf.mirrored", **newer)
+    run = Run(results=[result])
+    assert run.conforms
+    terminal.print_report(run, Console())
+    for shown in (capsys.readouterr().out, html.render([run]), markdown.render([run])):
+        assert "no longer has a known deviation: Under aggregation NONE" in shown
+
+
+@pytest.mark.parametrize(
+    ("written", "run_as"), [("mine.py:make", "./mine.py:make"), ("TF.Mirrored", "tf.mirrored")]
+)
+def test_a_subject_may_be_spelt_another_way(written, run_as):
+    entry = Expectation(cases="run.args", reason="Why.", subjects=written)
+    assert status("run.args", "fail", users=[entry], subject=run_as) == "known"
 
 
 def test_an_inherited_expectation_needs_the_same_outcome():

@@ -1,6 +1,7 @@
 """The contract, one module for each area. An area stands after those that it is built on."""
 
 AREAS = (
+    "interface",
     "run",
     "scope",
     "merge_call",

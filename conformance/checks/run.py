@@ -8,6 +8,7 @@ import numpy as np
 
 from distcheck.adapters.capabilities import (
     LOCAL_REPLICAS,
+    REPLICA_CALLS,
     SEVERAL_REPLICAS,
     TENSORFLOW,
 )
@@ -35,7 +36,7 @@ from distcheck.conformance.checks.structures import STRUCTURES, build, leaf_shap
 from distcheck.conformance.trial import Trial, Value
 
 
-@check("run.every_replica", "Strategy.run, Strategy.num_replicas_in_sync")
+@check("run.every_replica", "Strategy.run, Strategy.num_replicas_in_sync", needs={REPLICA_CALLS})
 def every_replica(t: Trial) -> None:
     """`run` calls its function once on each of the `num_replicas_in_sync` replicas."""
     calls: list[None] = []

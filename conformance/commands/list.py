@@ -7,13 +7,14 @@ from argparse import Namespace
 
 from distcheck.adapters.builtin import BUILTINS
 from distcheck.conformance import suite
-from distcheck.conformance.configuration import declared
+from distcheck.conformance.configuration import declared, load_checks
 from distcheck.reports.values import printable
 
 
 def main(arguments: Namespace) -> int:
+    load_checks(arguments.checks)
     if arguments.what == "subjects":
-        summaries = {name: entry.factory for name, entry in declared()[0].items()}
+        summaries = {name: entry.factory for name, entry in declared().items()}
         summaries |= {name: builtin.summary for name, builtin in BUILTINS.items()}
         width = max(map(len, summaries))
         for name, summary in summaries.items():
@@ -23,7 +24,7 @@ def main(arguments: Namespace) -> int:
     if arguments.what == "clauses":
         for check in dict.fromkeys(case.check for case in cases):
             print(check.clause)
-            for text in (check.text, f"Source: {check.source}"):
+            for text in filter(None, [check.text, check.source and f"Source: {check.source}"]):
                 print(textwrap.fill(text, 96, initial_indent="    ", subsequent_indent="    "))
         return 0
     modes: dict[str, list[str]] = {}

@@ -6,11 +6,12 @@ from argparse import Namespace
 
 from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import suite
-from distcheck.conformance.configuration import resolve
+from distcheck.conformance.configuration import load_checks, resolve
 from distcheck.conformance.repro.script import script
 
 
 def main(arguments: Namespace) -> int:
+    load_checks(arguments.checks)
     subject = resolve(arguments.subject, arguments.replicas, gpu=arguments.gpu)
     cases = {case.mode: case for case in suite.find(arguments.case)}
     mode = arguments.mode or next(iter(cases))

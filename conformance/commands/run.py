@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 import time
 from argparse import Namespace
@@ -13,7 +14,7 @@ from rich.console import Console
 from distcheck.adapters.builtin import BUILTINS, MAIN_JOB, Builtin
 from distcheck.adapters.subjects import CannotRun
 from distcheck.conformance import expectations, outputs, suite
-from distcheck.conformance.configuration import resolve
+from distcheck.conformance.configuration import load_checks, resolve
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination, Settings
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.runner.schedule import assemble, examine
@@ -26,6 +27,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
 
 def main(arguments: Namespace) -> int:
+    load_checks(arguments.checks)
     names = list(arguments.subjects)
     if arguments.all:
         names += [name for name, entry in BUILTINS.items() if _fits(entry, arguments.gpu)]
@@ -34,11 +36,11 @@ def main(arguments: Namespace) -> int:
         for name in dict.fromkeys(names or MAIN_JOB)
     ]
     cases = suite.select(arguments.expression, arguments.mode)
-    files = outputs.Outputs(arguments.json, arguments.html, arguments.junit)
+    files = outputs.Outputs(arguments.json, arguments.html, arguments.junit, arguments.markdown)
     if files == outputs.Outputs():
         files = outputs.Outputs(Path("distcheck-results.json"), Path("distcheck-report.html"))
     record: Path | None = arguments.write_expect
-    outputs.require_writable(files.json, files.html, files.junit, record)
+    outputs.require_writable(files.json, files.html, files.junit, files.markdown, record)
     known = [entry for path in arguments.expect for entry in expectations.read(path)]
     recorded = expectations.read(record) if record and record.is_file() else []
     # Every failure is about to become known, and a known one blocks nothing.
@@ -84,6 +86,9 @@ def main(arguments: Namespace) -> int:
     if record and not stopped:
         outputs.write(record, expectations.generate(run, recorded))
         written.append(f"Expectations: {record.absolute()}")
+        written.append(
+            f"Explain each entry there, and run with --expect {shlex.quote(str(record))}"
+        )
     terminal.print_report(run, console, verbose=arguments.verbose)
     console.out(printable("\n".join(written)))
     if stopped:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import re
 import shlex
 import threading
 from collections.abc import Sequence
@@ -11,8 +14,8 @@ from typing import Any
 
 from distcheck.adapters.capabilities import TENSORFLOW, Lack
 from distcheck.adapters.subjects import DEFAULT_REPLICAS, Subject, twin_of
-from distcheck.conformance import suite
-from distcheck.conformance.cases import Case
+from distcheck.conformance import configuration, own_checks, suite
+from distcheck.conformance.cases import Case, Check
 from distcheck.conformance.expectations import Expectation, Expectations
 from distcheck.conformance.runner.group import Attempt
 from distcheck.conformance.runner.judge import judge
@@ -22,6 +25,12 @@ from distcheck.reports.model import BROKEN, Difference, Result, SubjectInfo
 DEFAULT_TIMEOUT = 20.0
 TIMEOUT_AFTER_A_HANG = 5.0
 OWN_ERROR = "distcheck's own error"
+_INTERFACE = "interface."
+
+
+@functools.cache
+def _all_needs(check: Check) -> frozenset[str]:
+    return check.needs.union(*(_all_needs(suite.checks()[clause]) for clause in check.after))
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,8 @@ class Examination:
         self.subject = subject
         self._pool = pool
         self._settings = settings
+        declaration = configuration.declaration(subject)
+        known = [*settings.expectations, *declaration.known()]
         description = pool.describe(subject)
         self.info = SubjectInfo(
             kind=description["kind"],
@@ -50,8 +61,9 @@ class Examination:
         self.environment: dict[str, str] = description["environment"]
         self.twin = twin_of(subject, self.info.kind, self.info.replicas)
         self.lacks = [Lack(**lack) for lack in description["lacks"]]
+        self._declared_lacks = declaration.lacking()
         self._expectations = Expectations(
-            settings.expectations,
+            known,
             subject.name,
             description["base"],
             self.info.replicas,
@@ -81,22 +93,50 @@ class Examination:
         return {case: f.result() for case, f in verdicts.items() if f.done() and not f.exception()}
 
     def _decide(self, case: Case) -> Result:
-        for lack in self.lacks:
-            if lack.capability in {*case.check.needs, case.mode} and case.mode in lack.modes:
-                return self._result(case, status="unsupported", reason=lack.reason)
+        if lack := self._lack(case):
+            return self._result(case, status="unsupported", reason=lack.reason)
         if self._settings.blocking and (blocked := self._blocked(case)):
             return blocked
         twin = None
-        if self.subject.real and TENSORFLOW not in case.check.needs:
+        # An author's check may use all of TensorFlow, and whatever the strategy adds to it.
+        has_twin = TENSORFLOW not in case.check.needs and not own_checks.file_of(case.check)
+        if self.subject.real and has_twin:
             twin = self._pool.attempt(self.twin, case, max(self._timeout(), DEFAULT_TIMEOUT))
             if (found := judge(twin, None))["status"] != "pass":
                 reason = f"{self.twin.name} does not pass this case, so it judges no subject."
                 found |= {"status": "blocked", "blocked_by": OWN_ERROR, "reason": reason}
                 return self._result(case, **found)
         result = self._try(case, twin)
+        if self._settings.blocking and (blocked := self._for_want_of_a_member(case, result)):
+            return blocked
         if case.check.clause == suite.INDEPENDENCE and result.status == "pass" and self._leaks:
             result = self._expectations.apply(case, self._report_leaks(case))
         return result
+
+    def _lack(self, case: Case) -> Lack | None:
+        """What an author declares to be lacking also rules out the clauses that rely on it."""
+        inherited = _all_needs(case.check) if self._declared_lacks else frozenset()
+        for lacks, needs in [(self._declared_lacks, inherited), (self.lacks, case.check.needs)]:
+            for lack in lacks:
+                if lack.capability in {*needs, case.mode} and case.mode in lack.modes:
+                    return lack
+        return None
+
+    def _for_want_of_a_member(self, case: Case, result: Result) -> Result | None:
+        """Blocks a case that failed on a member whose absence an `interface` clause reports."""
+        raised = result.raised.message if result.raised else ""
+        if result.status != "fail" or "AttributeError" not in result.outcome:
+            return None
+        for check in suite.checks().values():
+            if not check.clause.startswith(_INTERFACE) or case.check.clause.startswith(_INTERFACE):
+                continue
+            cause = self.verdict(check.cases[0])
+            missing = cause.differences[0].got if cause.differences else []
+            wanted = [name for name in missing if re.search(rf"\b{name}\b", raised)]
+            if cause.status in BROKEN and wanted:
+                reason = f"It needs `{wanted[0]}`, which the strategy lacks."
+                return self._result(case, status="blocked", blocked_by=check.clause, reason=reason)
+        return None
 
     def _blocked(self, case: Case) -> Result | None:
         for other in suite.prerequisites(case):
@@ -172,6 +212,8 @@ class Examination:
     def _repro(self, case: Case) -> str:
         subject = self.subject
         words = ["distcheck", "repro", subject.name, case.id, "--mode", case.mode]
+        if file := own_checks.file_of(case.check):
+            words += ["--checks", os.path.relpath(file)]
         if not subject.factory and subject.replicas != DEFAULT_REPLICAS:
             words += ["--replicas", str(subject.replicas)]
         return shlex.join(words + ["--gpu"] * subject.gpu) if subject.real else ""

@@ -1,0 +1,44 @@
+"""The members that a strategy must have, whatever it inherits from.
+
+The runner blocks a case that fails for want of one of them, so that each is reported here alone.
+"""
+
+from __future__ import annotations
+
+from distcheck.adapters.capabilities import DATASETS, GATHER
+from distcheck.conformance.cases import ONLY_EAGER, check
+from distcheck.conformance.trial import Trial, Value
+
+
+def expect_members(t: Trial, owner: Value, *names: str) -> None:
+    missing = [name for name in names if not hasattr(owner, name)]
+    t.expect(missing, [], "the members that it lacks")
+
+
+@check("interface.strategy", "Strategy", modes=ONLY_EAGER)
+def strategy(t: Trial) -> None:
+    """A strategy has `scope`, `reduce`, `extended` and the methods for per-replica values."""
+    values = "experimental_local_results", "experimental_distribute_values_from_function"
+    expect_members(t, t.strategy, "scope", "reduce", "extended", *values)
+
+
+@check("interface.gather", "Strategy", needs={GATHER}, modes=ONLY_EAGER)
+def gather(t: Trial) -> None:
+    """A strategy has `gather`."""
+    expect_members(t, t.strategy, "gather")
+
+
+@check("interface.datasets", "Strategy", needs={DATASETS}, modes=ONLY_EAGER)
+def datasets(t: Trial) -> None:
+    """A strategy has both ways to distribute a dataset."""
+    ways = "experimental_distribute_dataset", "distribute_datasets_from_function"
+    expect_members(t, t.strategy, *ways)
+
+
+@check("interface.extended", "StrategyExtended", modes=ONLY_EAGER)
+def extended(t: Trial) -> None:
+    """A strategy's `extended` has the methods with which optimizers and libraries use it."""
+    if hasattr(t.strategy, "extended"):  # If not, `interface.strategy` says so.
+        updates = "reduce_to", "batch_reduce_to", "update"
+        variables = "colocate_vars_with", "value_container", "variable_created_in_scope"
+        expect_members(t, t.strategy.extended, *updates, *variables)
