@@ -1,5 +1,8 @@
 """No correct strategy is flagged."""
 
+import os
+import shutil
+
 import pytest
 from conftest import faulty
 
@@ -19,6 +22,8 @@ def assert_conforms(done):
 @pytest.mark.tensorflow
 def test_the_main_job(distcheck, tmp_path):
     done = distcheck("run", timeout=1200)
+    if kept := os.environ.get("KEEP_MAIN_JOB"):  # For tox's joined report.
+        shutil.copy(tmp_path / "distcheck-results.json", kept)
     assert_conforms(done)
     assert list(done.run["subjects"]) == MAIN_JOB
     assert f"HTML report: {tmp_path / 'distcheck-report.html'}" in done.out

@@ -1,4 +1,4 @@
-"""Run by `tox -e no-tf`."""
+"""Run by `tox -e no-tf`, after the whole suite on the reference."""
 
 import importlib.util
 
@@ -7,11 +7,6 @@ import pytest
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("tensorflow") is not None, reason="TensorFlow is installed"
 )
-
-
-def test_the_reference_conforms(distcheck):
-    done = distcheck("run", "ref.mirrored")
-    assert (done.code, done.statuses()) == (0, {"pass", "unsupported"})
 
 
 def test_a_real_subject_says_what_is_missing(distcheck):
