@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distcheck.conformance.cases import check
+    from distcheck.conformance.equiv.assertion import assert_equivalent
     from distcheck.conformance.test_base import DistributionTestBase
     from distcheck.conformance.trial import Trial
 
-__all__ = ["DistributionTestBase", "Trial", "check"]
+__all__ = ["DistributionTestBase", "Trial", "assert_equivalent", "check"]
 
 _HOMES = {
     "DistributionTestBase": "test_base",
     "Trial": "trial",
+    "assert_equivalent": "equiv.assertion",
     "check": "cases",
 }
 

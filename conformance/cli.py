@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from distcheck.adapters.subjects import CannotRun
-from distcheck.conformance.options import suite
+from distcheck.conformance.options import equiv, suite
 from distcheck.conformance.options.common import EXIT_CODES
 from distcheck.reports.values import printable
 
@@ -26,11 +26,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=metadata.version("distcheck"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     suite.add(commands)
+    equiv.add(commands)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if words[:1] == ["equiv"] and "--" in words else len(words)
+    arguments = _parser().parse_args(words[:end], argparse.Namespace(passed_on=words[end + 1 :]))
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of a report.
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Save results, as for Ctrl-C.

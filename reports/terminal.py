@@ -41,12 +41,16 @@ def explain(result: Result, clause: ClauseInfo | None) -> str:
         rows.append(("At", "\n".join(result.raised.frames)))
     rows += [("Reason", result.reason), ("Note", result.note), ("Stacks", result.stacks)]
     rows += [("Log", result.log), ("Repro", result.repro)]
-    lines = [
+    return "\n".join([heading(result), *table(rows)])
+
+
+def table(rows: list[tuple[str, str]]) -> list[str]:
+    """Lays out labelled texts, and leaves out the empty ones."""
+    return [
         f"  {name:<9} {textwrap.indent(printable(text), ' ' * 12).strip()}"
         for name, text in rows
         if text.strip()
     ]
-    return "\n".join([heading(result), *lines])
 
 
 def _difference(difference: Difference) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
 import time
@@ -151,6 +152,30 @@ class Group:
                 rank.channel.send(self._provide(**message))
                 deadline += time.monotonic() - started  # Our own work is not the subject's.
         return [record for rank in self._ranks for record in records.get(rank, [_UNFINISHED])]
+
+    def tell(self, request: dict[str, Any]) -> None:
+        """Sends all ranks a request that is no case."""
+        for rank in self._ranks:
+            with contextlib.suppress(ConnectionError):  # `replies` will say how it ended.
+                rank.channel.send(request)
+
+    def replies(self, timeout: float) -> list[dict[str, Any]]:
+        """Returns each rank's reply, or one alone if it says `raised`: the others may hang."""
+        deadline, processes = time.monotonic() + timeout, self._processes
+        replies: dict[Process, dict[str, Any]] = {}
+        try:
+            while waiting := [rank for rank in self._ranks if rank not in replies]:
+                rank, reply = processes.hear(waiting, deadline)
+                replies[rank] = reply
+                if "raised" in replies[rank]:
+                    return [replies[rank] | {"log": processes.log()}]
+        except TimeoutError:
+            stacks = processes.stacks(ask=self._ranks)
+            return [{"raised": f"no answer within {timeout:.0f} s", "stacks": stacks}]
+        except (EOFError, ConnectionError):
+            how, stacks = processes.how_it_ended(), processes.stacks(ask=[])
+            return [{"raised": f"the process died ({how})", "stacks": stacks}]
+        return [replies[rank] for rank in self._ranks]
 
     def _provide(self, restart: Any = None, client: str = "", args: Any = ()) -> Any:
         """Restarts a server, or runs a function in a new client."""

@@ -18,7 +18,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -38,7 +38,9 @@ def python(module: str) -> list[str]:
 class Nursery:
     """The controller's end."""
 
-    def __init__(self, folder: Path, *, real: bool, isolate: bool) -> None:
+    def __init__(
+        self, folder: Path, environment: Mapping[str, str], *, real: bool, isolate: bool
+    ) -> None:
         folder.mkdir()
         self.folder = folder
         fork = sys.platform == "linux" and not os.environ.get("DISTCHECK_SPAWN")
@@ -56,7 +58,12 @@ class Nursery:
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
-                env={"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", **os.environ},
+                env={
+                    "TF_CPP_MIN_LOG_LEVEL": "2",
+                    "PYTHONUNBUFFERED": "1",
+                    **os.environ,
+                    **environment,
+                },
                 start_new_session=True,  # Ctrl-C is for the controller alone.
             )
         self._socket = ours

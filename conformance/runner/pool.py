@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ _EXPOSED = (
 class Pool:
     """Safe to use from several threads. Each gets a group to itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._environment = environment or {}
         short = len(tempfile.gettempdir().encode()) <= _LONGEST_TEMP
         self.folder = Path(tempfile.mkdtemp(prefix="distcheck-", dir=None if short else "/tmp"))
         self._nurseries: dict[tuple[bool, bool], Nursery] = {}
@@ -58,6 +60,10 @@ class Pool:
             self._idle[subject].append(group)
         return attempt
 
+    def lend(self, subject: Subject) -> Group:
+        """Returns a new group, which the caller closes."""
+        return self._take(subject, fresh=True)
+
     def _take(self, subject: Subject, *, fresh: bool) -> Group:
         with self._lock:
             if self._closed:
@@ -66,7 +72,9 @@ class Pool:
             key = subject.real, bool(subject.tasks())
             if new := key not in self._nurseries:
                 folder = self.folder / str(len(self._nurseries))
-                self._nurseries[key] = Nursery(folder, real=key[0], isolate=key[1])
+                self._nurseries[key] = Nursery(
+                    folder, self._environment, real=key[0], isolate=key[1]
+                )
         if new and subject.tasks() and not self._nurseries[key].is_isolated():
             print(_EXPOSED, file=sys.stderr)
         if idle and not fresh:

@@ -95,6 +95,8 @@ def _check(job: dict[str, Any], subject: Subject, channel: Channel) -> None:
 
     live = bring_up(subject)
     case = ask(ready=live.description)
+    if "hand_over" in case:  # The controller has other work for the subject than cases.
+        load(case.pop("hand_over"))(live.strategy, job["task"][1], ask, **case)
     # A collection that starts while TensorFlow is building an op can stall for ever, so garbage is
     # collected only between cases: each case's own at once, and the rest now and then.
     gc.disable()

@@ -1,0 +1,154 @@
+"""Draws a program's batches as its replicas get them, and feeds chosen rows of them back."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_ODD_BATCHES = 6
+"""How many batches are kept for being split in a new way."""
+
+
+class BadProgram(Exception):
+    """The program cannot be checked as it is. The message is for its author."""
+
+
+def _rows(leaf: Any) -> int:
+    if leaf.shape.rank == 0:
+        raise BadProgram("its data is not in batches: call `.batch(...)` on the dataset")
+    if isinstance(leaf, tf.SparseTensor):
+        return int(leaf.dense_shape[0])
+    return int(leaf.nrows() if isinstance(leaf, tf.RaggedTensor) else leaf.shape[0])
+
+
+def _join(parts: list[Any]) -> Any:
+    if isinstance(parts[0], tf.SparseTensor):
+        return tf.sparse.concat(0, parts, expand_nonconcat_dims=True)
+    # A replica without rows may have been given a batch of another width.
+    filled = [part for part in parts if _rows(part)] or parts[:1]
+    try:
+        return tf.concat(filled, 0)
+    except tf.errors.InvalidArgumentError:
+        shapes = " and ".join(str(part.shape) for part in filled)
+        raise BadProgram(
+            f"its replicas get batches of shapes {shapes}, which make no global batch: "
+            "pad them to one width"
+        ) from None
+
+
+def _take(leaf: Any, rows: list[int]) -> Any:
+    if not isinstance(leaf, tf.SparseTensor):
+        return tf.gather(leaf, tf.constant(rows, tf.int64))
+    shape = [int(size) for size in leaf.dense_shape]
+    picks = [np.flatnonzero(leaf.indices.numpy()[:, 0] == row) for row in rows]
+    chosen = np.concatenate([np.zeros(0, np.int64), *picks])
+    indices = leaf.indices.numpy()[chosen]
+    indices[:, 0] = np.repeat(range(len(rows)), [len(pick) for pick in picks])
+    return tf.SparseTensor(indices, tf.gather(leaf.values, chosen), [len(rows), *shape[1:]])
+
+
+class Feed:
+    """One stream of batches: the training data, or the validation data."""
+
+    def __init__(self, strategy: Any, iterator: Any) -> None:
+        self._strategy, self._iterator = strategy, iterator
+        self._spec = tf.nest.map_structure(
+            lambda spec: getattr(spec, "_value_specs", [spec])[0], iterator.element_spec
+        )
+
+    def survey(self, prefix: str, first: int, limit: int, seconds: float | None) -> dict[str, Any]:
+        """Reads up to `limit` batches. Saves the `first` few, some odd ones, and the last."""
+        sizes: list[list[int]] = []
+        kept: dict[int, list[list[int]]] = {}
+        started, ended = time.monotonic(), False
+
+        def keep(index: int, leaves: list[list[Any]]) -> None:
+            kept[index] = [[_rows(part) for part in leaf] for leaf in leaves]
+            Path(f"{prefix}{index}").write_bytes(pickle.dumps(leaves))
+
+        leaves: list[list[Any]] = []
+        for index in itertools.count():
+            if index >= first and seconds and time.monotonic() - started > seconds:
+                break
+            try:
+                batch = next(self._iterator)
+            except (StopIteration, tf.errors.OutOfRangeError):
+                ended = True
+                break
+            if index == limit:
+                break
+            leaves = [self._parts(leaf) for leaf in tf.nest.flatten(batch) if leaf is not None]
+            split = [_rows(part) for part in leaves[0]]
+            if index < first or (split not in sizes and len(kept) < first + _ODD_BATCHES):
+                keep(index, leaves)
+            sizes.append(split)
+        if sizes:
+            keep(len(sizes) - 1, leaves)
+        self._iterator = None
+        return {"sizes": sizes, "kept": list(kept.items()), "ended": ended}
+
+    def _parts(self, leaf: Any) -> list[Any]:
+        return list(self._strategy.experimental_local_results(leaf))
+
+    def replay(self, files: list[str], deals: list[list[list[int]]], mine: slice) -> Any:
+        """Returns an endless distributed dataset of one batch.
+
+        `files` hold each process's parts of it. `deals` has, for each leaf, the rows that each
+        replica is to get, and `mine` chooses the replicas of this process.
+        """
+        dealt = [
+            [_take(leaf, rows) for rows in deal[mine]]
+            for leaf, deal in zip(map(_join, load(files)), deals, strict=True)
+        ]
+        specs = tf.nest.flatten(self._spec)
+        present = [i for i, spec in enumerate(specs) if spec.value_type is not type(None)]
+        for position, deal in zip(present, deals, strict=True):
+            if specs[position].shape.rank and specs[position].shape[0] is not None:
+                sizes = {len(rows) for rows in deal}  # The program may rely on a static size.
+                size = sizes.pop() if len(sizes) == 1 else None
+                specs[position] = specs[position]._unbatch()._batch(size)
+        spec = tf.nest.pack_sequence_as(self._spec, specs)
+
+        def one_part(leaves: tuple[Any, ...]) -> Any:
+            placed = dict(zip(present, leaves, strict=True))
+            part = tf.nest.pack_sequence_as(spec, [placed.get(i) for i in range(len(specs))])
+            variant = tf.data.experimental.to_variant(tf.data.Dataset.from_tensors(part))
+            return tf.data.experimental.from_variant(variant, spec)
+
+        def dataset(context: Any) -> Any:
+            whole, *rest = map(one_part, zip(*dealt, strict=True))
+            for part in rest:
+                whole = whole.concatenate(part)
+            return whole.repeat()
+
+        return self._strategy.distribute_datasets_from_function(dataset)
+
+    def traits(self) -> list[str]:
+        specs = tf.nest.flatten(self._spec)
+        found = {
+            "ragged input": any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs),
+            "string input": any(getattr(spec, "dtype", None) == tf.string for spec in specs),
+        }
+        return [name for name, present in found.items() if present]
+
+
+def load(files: list[str]) -> list[list[Any]]:
+    """Returns each leaf of a saved batch, as a list of the parts of all replicas."""
+    saved = [pickle.loads(Path(file).read_bytes()) for file in files]
+    return [[part for parts in leaf for part in parts] for leaf in zip(*saved, strict=True)]
+
+
+def same_on_two_replicas(files: list[str]) -> bool:
+    """Whether two replicas got the same rows, of which not all are alike."""
+    leaves = [leaf for leaf in load(files) if isinstance(leaf[0], tf.Tensor)]
+    parts = [
+        [repr([leaf[i][row].numpy().tolist() for leaf in leaves]) for row in range(min(rows, 4))]
+        for i, rows in enumerate(map(_rows, leaves[0] if leaves else []))
+    ]
+    return any(a == b and len(set(a)) > 1 for a, b in itertools.combinations(parts, 2))

@@ -1,0 +1,43 @@
+"""The replica count that a program sees on the one-replica side.
+
+That side is given the other's batches. If the program sizes its batch as `64 * replicas`, then it
+must also get the other side's product there, or its divisor would not fit the batch. Everywhere
+else, as in `loss / replicas`, the count must stay 1.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import tensorflow as tf
+
+from distcheck.adapters.probe.blame import is_users
+from distcheck.adapters.probe.patching import Watch, around_everywhere
+
+
+def install(watch: Watch, replicas: int, per_replica: list[int]) -> None:
+    """Makes the count 1, except as a factor of one of the batch sizes in `per_replica`."""
+
+    class Count(int):
+        def __mul__(self, other: Any) -> Any:
+            if type(other) in (int, float) and is_users(sys._getframe(1).f_code.co_filename):
+                watch.mark(f"times {other}")
+                return other * (replicas if other in per_replica else 1)
+            return 1 * other
+
+        __rmul__ = __mul__
+
+    type(tf.distribute.get_strategy().extended)._num_replicas_in_sync = Count(1)
+
+    def average(
+        original: Any, losses: Any, sample_weight: Any = None, global_batch_size: Any = None
+    ) -> Any:
+        # The argument means the global batch. One replica's share is right only on one replica.
+        if type(global_batch_size) is int and global_batch_size in per_replica:
+            watch.mark("divides by one replica's batch")
+            global_batch_size *= replicas
+        return original(losses, sample_weight, global_batch_size)
+
+    if per_replica:
+        around_everywhere({tf.nn.compute_average_loss: average})

@@ -1,0 +1,72 @@
+"""`equiv` inside a user's own test."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import cloudpickle
+
+from distcheck.adapters.loading import address_of
+from distcheck.adapters.subjects import CannotRun
+from distcheck.conformance.equiv.causes import allowable
+from distcheck.conformance.equiv.comparison import compare
+from distcheck.conformance.equiv.request import Request, synchronous
+from distcheck.conformance.options.equiv import STEPS, SUBJECT
+from distcheck.reports import equiv_terminal
+from distcheck.reports.values import printable
+
+
+def assert_equivalent(
+    fn: Callable[..., Any],
+    *,
+    replicas: int | None = None,
+    subject: str = SUBJECT,
+    steps: int = STEPS,
+    allow: Iterable[str] | str = (),
+) -> None:
+    """Asserts that the program that `fn` builds trains the same on `replicas` replicas as on one.
+
+    `fn` returns what `distcheck equiv FILE:NAME` expects of NAME. It is called in other processes.
+    Raises AssertionError with the findings, or RuntimeError if there could be no verdict.
+    """
+    __tracebackhide__ = True
+    if not callable(fn):
+        raise TypeError(f"fn must be a function that builds the program, not {type(fn).__name__}")
+    for name, count in ("replicas", 1 if replicas is None else replicas), ("steps", steps):
+        if not isinstance(count, int) or count < 1:
+            raise ValueError(f"{name} must be a whole number from 1, not {count!r}")
+    label = getattr(fn, "__qualname__", type(fn).__name__)
+    try:
+        allowed = frozenset(map(allowable, [allow] if isinstance(allow, str) else allow))
+        file, name, pickled = _parcel(fn)
+        chosen = synchronous(subject, replicas)
+        report = compare(
+            Request(label, file, name, chosen, replicas, steps, allow=allowed, pickled=pickled)
+        )
+        if report.reason == "interrupted":
+            raise KeyboardInterrupt
+        if report.verdict == "unknown":
+            raise CannotRun(report.reason)
+    except CannotRun as error:
+        raise RuntimeError(printable(f"distcheck could not check {label}: {error}")) from None
+    if report.verdict == "differs":
+        raise AssertionError(f"{report.headline}.\n\n{equiv_terminal.render(report).plain}")
+
+
+def _parcel(fn: Callable[..., Any]) -> tuple[str, str, bytes]:
+    """Returns a file and a name in it, or else the function itself as bytes."""
+    # To import the main program would run it, and so this assertion, again.
+    if inspect.isfunction(fn) and fn.__module__ != "__main__" and "<" not in fn.__qualname__:
+        file, _, name = address_of(fn).rpartition(":")
+        return file, name, b""
+    try:
+        return getattr(getattr(fn, "__code__", None), "co_filename", ""), "", cloudpickle.dumps(fn)
+    except Exception as error:
+        raise CannotRun(
+            f"it cannot be sent to another process ({error}). Define it at the top level of a file"
+        ) from None
+
+
+__unittest = True  # unittest then leaves this module's frames out of a failure.

@@ -1,0 +1,130 @@
+"""The batches that a side has drawn, and the ways of dealing a batch's rows to the replicas."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Rows = list[list[int]]
+"""For each replica, its rows of the global batch."""
+
+
+@dataclass(frozen=True)
+class Deal:
+    name: str
+    rows: Callable[[list[int]], Rows]
+    """From the number of rows that each replica drew."""
+
+
+def _cut(order: Any, sizes: list[int]) -> Rows:
+    return [part.tolist() for part in np.split(np.asarray(order, int), np.cumsum(sizes)[:-1])]
+
+
+def _even(sizes: list[int]) -> Rows:
+    each = max(sum(sizes) // len(sizes), 1)
+    return _cut(np.arange(each * len(sizes)) % sum(sizes), [each] * len(sizes))
+
+
+DRAWN = Deal("drawn", lambda sizes: _cut(range(sum(sizes)), sizes))
+EVEN = Deal("even", _even)
+"""As many rows as give each replica an equal share."""
+ROUND_ROBIN = Deal(
+    "round robin",
+    lambda sizes: np.reshape(_even(sizes), (-1, len(sizes))).T.tolist(),
+)
+"""The rows of EVEN, in other company."""
+
+
+def repeated(replica: int) -> Deal:
+    """Every replica gets the same rows, so that a local statistic equals the global one."""
+    return Deal(f"repeated {replica}", lambda sizes: [_even(sizes)[replica]] * len(sizes))
+
+
+def alone(replica: int) -> Deal:
+    """One replica's rows as the whole batch. Only for the one-replica side."""
+    return Deal(f"alone {replica}", lambda sizes: [_even(sizes)[replica]])
+
+
+def reordered(seed: int) -> Deal:
+    """Each replica's own rows in another order, which changes rounding and nothing else."""
+
+    def rows(sizes: list[int]) -> Rows:
+        generator = np.random.default_rng(seed)
+        return [generator.permutation(part).astype(int).tolist() for part in DRAWN.rows(sizes)]
+
+    return Deal(f"reordered {seed}", rows)
+
+
+@dataclass(frozen=True)
+class Batch:
+    stream: str
+    index: int
+    files: list[str]
+    splits: list[list[int]]
+    """For each leaf, how many rows each replica drew."""
+    partial: bool
+    share: float
+    """The part of the data's batches that are split in this manner."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return self.splits[0]
+
+    @property
+    def manner(self) -> tuple[str, bool]:
+        return _evenness(self.sizes), self.partial
+
+    @property
+    def even(self) -> bool:
+        return all(len(set(split)) == 1 for split in self.splits)
+
+    def request(self, deal: Deal, *, joined: bool) -> dict[str, Any]:
+        deals = [deal.rows(split) for split in self.splits]
+        if joined:
+            deals = [[[row for part in rows for row in part]] for rows in deals]
+        return {"stream": self.stream, "files": self.files, "deals": deals}
+
+
+def _evenness(sizes: list[int]) -> str:
+    return "empty" if not min(sizes) else "uneven" if len(set(sizes)) > 1 else "even"
+
+
+class Stream:
+    """One side's training or validation data, from the surveys of its processes."""
+
+    def __init__(self, name: str, prefix: str, surveys: list[dict[str, Any]]) -> None:
+        self.ended: bool = surveys[0]["ended"]
+        steps = zip(*(survey["sizes"] for survey in surveys), strict=False)
+        self.sizes = [[size for part in parts for size in part] for parts in steps]
+        self.totals = [sum(sizes) for sizes in self.sizes]
+        manners = [(_evenness(s), sum(s) < self.totals[0]) for s in self.sizes]
+        counts = Counter(manners)
+        kept = [dict(survey["kept"]) for survey in surveys]
+        self.batches = [
+            Batch(
+                name,
+                index,
+                [f"{prefix}-{name}-{rank}-{index}" for rank in range(len(kept))],
+                [
+                    [size for part in parts for size in part]
+                    for parts in zip(*(splits[index] for splits in kept), strict=True)
+                ],
+                manners[index][1],
+                counts[manners[index]] / len(manners),
+            )
+            for index in sorted(set(kept[0]).intersection(*kept))
+            if self.totals[index]
+        ]
+
+    def chosen(self, first: int) -> list[Batch]:
+        """The `first` batches, the first of each other manner, and the last."""
+        chosen: list[Batch] = []
+        for batch in self.batches:
+            last = self.ended and batch.index == len(self.sizes) - 1
+            if batch.index < first or last or batch.manner not in [b.manner for b in chosen]:
+                chosen.append(batch)
+        return chosen

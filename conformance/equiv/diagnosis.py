@@ -1,0 +1,267 @@
+"""Names the cause of a confirmed difference, by taking the step again with the rows dealt otherwise.
+
+Faults are of two families. A wrong factor or a term counted N times shows even when all replicas
+have the same rows. The others show only in how rows are shared out, and vanish then. Each is
+looked for in its own way, so that one does not hide the other.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from distcheck.conformance.equiv.batches import DRAWN, EVEN, ROUND_ROBIN, Deal, alone, repeated
+from distcheck.conformance.equiv.experiment import Experiment
+from distcheck.conformance.equiv.fitting import Space, Vector
+from distcheck.conformance.equiv.outcomes import distance, pair, size
+from distcheck.conformance.equiv.sides import SideFailed
+
+_LEFT_OVER = 0.02
+"""A pattern fits if it leaves no more than this part of the difference, or than noise."""
+_LOGS = ("log", "batch log", "returned")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: str
+    evidence: list[str] = field(default_factory=list)
+    factor: float = 1.0
+    extra: Vector = field(default_factory=Vector)
+    """With `factor`, what the replicas give: `factor` times one replica's value, plus `extra`."""
+
+
+def diagnose(experiment: Experiment, keys: list[str]) -> list[Diagnosis]:
+    """Explains quantities of one kind that differ together, such as one optimizer's gradients."""
+    try:
+        found = _Inquiry(experiment, keys).explain()
+    except (SideFailed, ValueError):  # The program, or its shapes, depend on the batch's size.
+        found = []
+    return found or [Diagnosis("unexplained")]
+
+
+class _Inquiry:
+    def __init__(self, experiment: Experiment, keys: list[str]) -> None:
+        self._experiment, self._keys = experiment, keys
+        self._replicas = experiment.sides.replicas
+        about = experiment.about(keys[0])
+        self._kind = about["kind"]
+        # Without an optimizer, the change of a weight is all there is to see of its gradient.
+        self._descends = self._kind == "gradient" or (
+            self._kind == "weight" and not about.get("forced")
+        )
+        tolerances = {}
+        for key in keys:
+            gap = experiment.gaps[key]
+            left_over = _LEFT_OVER * gap.distance if math.isfinite(gap.distance) else 0
+            tolerances[key] = max(2 * gap.threshold, left_over, 1e-30)
+        self._space = Space(tolerances)
+
+    def _many(self, deal: Deal) -> Vector:
+        return Vector.of(self._experiment.many(deal))
+
+    def _one(self, deal: Deal) -> Vector:
+        return Vector.of(self._experiment.one(deal))
+
+    def _is_replica_factor(self, factor: float) -> bool:
+        powers = (self._replicas**power for power in (1, -1, 2, -2))
+        return self._replicas > 1 and any(math.isclose(factor, p, rel_tol=0.03) for p in powers)
+
+    def explain(self) -> list[Diagnosis]:
+        space, batch = self._space, self._experiment.batch
+        if not batch.even and not self._drifts(EVEN):
+            if space.is_zero(self._many(EVEN) - self._one(EVEN)):
+                return [self.uneven("With an equal share of rows on each, the sides agree.")]
+        if self._drifts(EVEN):
+            return [self._drift()]
+        if self._kind == "prediction":
+            return []
+        found = self._on_equal_shares()
+        if not batch.even and len(found) == 1 and (found[0].factor != 1 or found[0].extra.terms):
+            rest = self._many(DRAWN) - found[0].factor * self._one(DRAWN) - found[0].extra
+            if not space.is_zero(rest):
+                found.append(self.uneven("This is beyond the difference that other batches have."))
+        return found
+
+    def uneven(self, evidence: str) -> Diagnosis:
+        empty = not min(self._experiment.batch.sizes)
+        return Diagnosis("empty-replica" if empty else "uneven-batch", [evidence])
+
+    def _drifts(self, deal: Deal) -> bool:
+        for key, tolerance in self._space.tolerances.items():
+            copies = self._experiment.many(deal).copies(key)
+            if any(distance(copy, copies[0]) > tolerance for copy in copies[1:]):
+                return True
+        return False
+
+    def _drift(self) -> Diagnosis:
+        if self._kind in _LOGS:
+            return Diagnosis("one-replica", ["Each worker reports another value."])
+        if self._kind == "gradient" or (self._descends and self._tape()):
+            evidence = "Each copy is updated with another gradient, so the copies drift apart."
+            return Diagnosis("unaggregated", [evidence])
+        return Diagnosis("drift", ["The copies were equal before the step, and differ after it."])
+
+    def _tape(self) -> Space | None:
+        """The same gradients where the tape returns them, summed over replicas."""
+        many, one = self._experiment.many(EVEN), self._experiment.one(EVEN)
+        tolerances = {}
+        for key, tolerance in self._space.tolerances.items():
+            tape = f"tape 0 of {self._experiment.about(key)['variable']}"
+            if tape in many.quantities and tape in one.quantities and size(one.value(key)):
+                part = tolerance / size(one.value(key))
+                tolerances[tape] = max(part * size(one.value(tape)), 1e-30)
+        return Space(tolerances) if tolerances else None
+
+    def _depends_on_company(self, space: Space) -> bool:
+        if self._experiment.order_matters:
+            return False
+        return not space.is_zero(self._many(EVEN) - self._many(ROUND_ROBIN))
+
+    def _on_equal_shares(self) -> list[Diagnosis]:
+        space = self._space
+        first, last = self._many(repeated(0)), self._many(repeated(self._replicas - 1))
+        if not space.is_zero(first - last):
+            for name, theirs in ("first", first), ("last", last):
+                if space.is_zero(self._many(EVEN) - theirs):
+                    evidence = (
+                        f"The result is the same whatever rows any but the {name} replica has."
+                    )
+                    return [
+                        Diagnosis("unaggregated" if self._descends else "one-replica", [evidence])
+                    ]
+
+        tape = self._tape() if self._descends else None
+        dependent = self._depends_on_company(space)
+        if tape and self._is_clipped(tape, dependent):
+            evidence = (
+                "What the tape returns does not depend on how the rows are shared out. Each "
+                "replica then changes its own part, not in proportion, before the parts are summed."
+            )
+            behind = self._steady(tape, repeated)
+            return [Diagnosis("clipping", [evidence]), *_faults(behind)]
+
+        steady = self._steady(space, repeated)
+        if tape and not dependent and not (steady and self._is_plain(steady)):
+            # Clipping after aggregation distorts a fault that is plain before it.
+            before = self._steady(tape, repeated)
+            if before and before.cause and self._is_plain(before):
+                return [Diagnosis(before.cause, before.evidence)]
+        if steady and not dependent:
+            rest = self._many(EVEN) - steady.factor * self._one(EVEN) - steady.extra
+            dependent = not space.is_zero(rest)
+        if not dependent:
+            return _faults(steady or self._term())
+        if not steady or steady.cause:
+            steady = self._steady_when_coupled(steady)
+        return [*_faults(steady), *self._local()]
+
+    def _is_plain(self, found: Diagnosis) -> bool:
+        return found.factor == 1 or self._is_replica_factor(found.factor)
+
+    def _is_clipped(self, tape: Space, dependent: bool) -> bool:
+        if dependent:
+            return not self._depends_on_company(tape)
+        # Where every part is cut to the bound, it no longer matters which rows it came from.
+        one, marks = self._experiment.one(EVEN), self._experiment.sides.marks
+        applied, taped = self._space.norm(Vector.of(one)), tape.norm(Vector.of(one))
+        return (
+            self._kind == "gradient"
+            and bool({"clips", "optimizer clips"} & set(marks))
+            and applied < 0.99 * taped
+            and tape.is_zero(self._many(EVEN) - self._one(EVEN))
+        )
+
+    def _steady(self, space: Space, reference: Callable[[int], Deal]) -> Diagnosis | None:
+        """Fits what replicas with equal rows give. Without a cause, it says that all is well."""
+        ends = (0, self._replicas - 1)
+        many_a, many_b = (self._many(repeated(replica)) for replica in ends)
+        one_a, one_b = (self._one(reference(replica)) for replica in ends)
+        if space.is_zero(many_a - one_a) and space.is_zero(many_b - one_b):
+            return Diagnosis("")
+        of_data = not space.is_zero(one_a - one_b)
+        if (fit := space.fit(many_a, one_a)) and space.is_zero(many_b - fit[0] * one_b):
+            return self._scale(fit[0], of_data)
+        if not of_data or self._kind == "state":
+            return None
+        if space.is_zero(many_a - one_a - (many_b - one_b)):
+            extra = many_a - one_a
+            part = space.norm(extra) / (space.norm(one_a) or math.nan)
+            evidence = (
+                f"The replicas have an extra term, {part:.2g} times the size of the value on one, "
+                "that is the same whatever the data."
+            )
+            return Diagnosis("regularisation", [evidence], extra=extra)
+        if (fit := space.fit(many_a - many_b, one_a - one_b)) and self._is_replica_factor(fit[0]):
+            found = self._scale(fit[0], of_data)
+            evidence = [*found.evidence, "That is the part from the data; a constant part is not."]
+            return Diagnosis(found.cause, evidence, fit[0], many_a - fit[0] * one_a)
+        return None
+
+    def _steady_when_coupled(self, steady: Diagnosis | None) -> Diagnosis | None:
+        """Where rows are compared with one another, repeating them changes one replica's loss."""
+        try:
+            by_itself = self._steady(self._space, alone)
+        except SideFailed:  # The program needs its static batch size.
+            by_itself = None
+        if by_itself and not by_itself.cause:
+            return None
+        plain = [found for found in (by_itself, steady) if found and self._is_plain(found)]
+        return plain[0] if plain else None
+
+    def _scale(self, factor: float, of_data: bool) -> Diagnosis:
+        if self._kind in ("optimizer", "state", "log") and not of_data and factor > 1:
+            cause = "counter"
+        else:
+            cause = "metric-scale" if self._kind in (*_LOGS, "state") else "update-scale"
+        evidence = f"It is {factor:.4g} times the value on one replica"
+        if self._is_replica_factor(factor):
+            times = round(max(factor, 1 / factor))
+            evidence += f": {times} times too {'large' if factor > 1 else 'small'}"
+        return Diagnosis(cause, [f"{evidence}, also when all replicas have the same rows."], factor)
+
+    def _term(self) -> Diagnosis | None:
+        """Looks for a term that depends on the data, such as an activity penalty."""
+        many, one = self._experiment.many(EVEN), self._experiment.one(EVEN)
+        keys = list(one.keys("term"))
+        if not self._descends or set(keys) != set(many.keys("term")):
+            return None
+        values = [(float(pair(many, one, key)[0][0]), float(one.value(key))) for key in keys]
+        wrong = [(a, b) for a, b in values if not math.isclose(a, b, rel_tol=0.01)]
+        if not 0 < len(wrong) < len(values):
+            return None
+        if not all(b and self._is_replica_factor(a / b) for a, b in wrong):
+            return None
+        evidence = (
+            f"One term of the loss adds up to {wrong[0][0]:.6g} over the replicas, and is "
+            f"{wrong[0][1]:.6g} on one. {len(values) - len(wrong)} of its {len(values)} terms agree."
+        )
+        return Diagnosis("regularisation", [evidence])
+
+    def _local(self) -> list[Diagnosis]:
+        """Explains a result that depends on which rows share a replica."""
+        space = self._space
+        company = "The result depends on which rows share a replica."
+        parts = [self._one(repeated(replica)) for replica in range(self._replicas)]
+        mean = 1 / self._replicas * sum(parts, Vector())
+        if self._kind in _LOGS and space.is_zero(self._many(EVEN) - mean):
+            evidence = "It equals the plain mean of what each replica's rows give by themselves."
+            return [Diagnosis("metric-average", [evidence])]
+        if space.is_zero(self._one(EVEN) - mean) or not (
+            self._descends or self._kind in (*_LOGS, "state")
+        ):
+            return [Diagnosis("unexplained", [company])]
+        shares = space.fit(self._one(EVEN), *parts) if self._descends else None
+        if shares and min(shares) > -0.01 and math.isclose(sum(shares), 1, abs_tol=0.01):
+            evidence = (
+                "On one replica, the replicas' rows count in the proportions "
+                f"{' : '.join(f'{abs(share):.3f}' for share in shares)}. The replicas each divide "
+                "by their own total, and so count alike."
+            )
+            return [Diagnosis("per-replica-weights", [company, evidence])]
+        evidence = "On one replica, a row's result depends on the other rows of the whole batch."
+        return [Diagnosis("local-statistics", [company, evidence])]
+
+
+def _faults(found: Diagnosis | None) -> list[Diagnosis]:
+    return [found] if found and found.cause else []

@@ -1,0 +1,245 @@
+"""Turns confirmed differences into findings: one for each cause, the most serious first."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import get_args
+
+import numpy as np
+
+from distcheck.adapters.probe.archive import Array
+from distcheck.conformance.equiv import keras_faults
+from distcheck.conformance.equiv.causes import CAUSES
+from distcheck.conformance.equiv.diagnosis import Diagnosis, diagnose
+from distcheck.conformance.equiv.experiment import COMPARED, Experiment
+from distcheck.conformance.equiv.outcomes import VARIABLES, changed, distance, pair, size
+from distcheck.reports.equivalence import Affects, Equivalence, Finding
+
+_FOLLOWS_FROM = {
+    "metric-scale": ["update-scale"],
+    "metric-average": ["per-replica-weights", "local-statistics"],
+    "local-statistics": ["per-replica-weights"],
+    "drift": ["unaggregated"],
+    "unexplained": [cause for cause in CAUSES if cause not in ("data", "fails")],
+}
+"""A loss or a running value that differs in this way is explained by such a fault in training."""
+_NAMES = {"gradient": "the gradient of {}", **dict.fromkeys(VARIABLES, "the change of {}")}
+
+
+def name_of(experiment: Experiment, key: str) -> str:
+    about = experiment.about(key)
+    return _NAMES.get(about["kind"], "{}").format(about["label"])
+
+
+def _show(value: Array) -> str:
+    if value.size == 1:
+        return f"{value.item():.7g}"
+    return f"of norm {size(value):.4g}" if np.isfinite(value).all() else "not finite"
+
+
+def observation(experiment: Experiment, key: str) -> str:
+    """Says what the two sides gave."""
+    copies, value = pair(experiment.many(), experiment.one(), key)
+    gap, sizes = experiment.gaps[key], " + ".join(map(str, experiment.batch.sizes))
+    if copies[0].shape != value.shape:
+        return f"Its shape is {copies[0].shape} on the replicas, and {value.shape} on one."
+    text = (
+        f"With {sizes} rows it is {' and '.join(map(_show, copies[:4]))} on the replicas, "
+        f"and {_show(value)} on one."
+    )
+    if not math.isfinite(gap.relative):
+        return text
+    return f"{text} They differ by {gap.relative:.2g} of that; noise is {gap.noise / gap.size:.1g}."
+
+
+class Findings:
+    def __init__(self, report: Equivalence, allow: frozenset[str]) -> None:
+        self._report, self._allow = report, allow
+        self._explained: set[tuple[str, str, object]] = set()
+        self._clean: set[str] = set()
+        """What agreed on a full batch."""
+        self._effects: dict[int, dict[object, float]] = defaultdict(dict)
+
+    def add(self, cause: str, affects: Affects, **details: object) -> Finding:
+        title, fix = CAUSES[cause]
+        fields = {"title": title, "fix": fix, "allowed": cause in self._allow} | details
+        finding = Finding.model_validate({"cause": cause, "affects": affects} | fields)
+        self._report.findings.append(finding)
+        return finding
+
+    def keras_fault(self, clause: str) -> str:
+        return keras_faults.describe(clause, self._report.replicas, self._report.environment)
+
+    def rank(self) -> None:
+        self._report.findings.sort(
+            key=lambda found: (
+                found.allowed,
+                get_args(Affects).index(found.affects),
+                -math.inf if found.effect is None else -found.effect,
+            )
+        )
+
+    def is_new(self, experiment: Experiment, key: str) -> bool:
+        return (experiment.action, key, experiment.batch.manner) not in self._explained
+
+    def explain(self, experiment: Experiment, confirmed: list[str], step: int) -> None:
+        """Diagnoses the quantities in `confirmed`, the gradients first."""
+        batch = experiment.batch
+        for keys in _groups(experiment, confirmed):
+            found = diagnose(experiment, keys)
+            vague = all(d.cause in ("update-scale", "metric-scale", "unexplained") for d in found)
+            if batch.partial and vague and self._clean.issuperset(keys):
+                evidence = [*found[0].evidence, "On full batches, the sides agree."]
+                found = [Diagnosis("uneven-batch", evidence)]
+            for diagnosis in found:
+                self.record(experiment, keys, diagnosis, step)
+        self._explained |= {(experiment.action, key, batch.manner) for key in confirmed}
+        if not batch.partial:
+            self._clean |= set(experiment.gaps) - set(experiment.suspects())
+
+    def record(
+        self, experiment: Experiment, keys: list[str], diagnosis: Diagnosis, step: int
+    ) -> Finding | None:
+        about, cause = experiment.about(keys[0]), diagnosis.cause
+        names = [name_of(experiment, key) for key in keys]
+        affects = _affects(experiment, keys[0])
+        finding = self._existing(cause, about["kind"], affects)
+        if not finding and about["kind"] == "returned" and cause not in _SURE_OF_RESULTS:
+            note = f"No way of combining the replicas' values gives {names[0]} on one replica."
+            self._report.notes += [note] * (note not in self._report.notes)
+            return None
+        if not finding:
+            finite = math.isfinite(experiment.gaps[keys[0]].distance)
+            clause = keras_faults.clause_of_difference(
+                cause,
+                about["kind"],
+                experiment.sides.variables.get(keys[0], {}).get("name", ""),
+                diagnosis.factor if finite else math.nan,
+                self._report.replicas,
+                experiment.sides.marks,
+            )
+            finding = self.add(
+                cause,
+                affects,
+                step=step,
+                variable=names[0],
+                evidence=[observation(experiment, keys[0]), *diagnosis.evidence],
+                keras_fault=self.keras_fault(clause),
+                effect=0.0,
+                **_fix_for(about["kind"], cause, clause),
+            )
+        finding.also = [n for n in dict.fromkeys(finding.also + names) if n != finding.variable]
+        if affects == finding.affects:
+            self._add_effect(finding, experiment, keys)
+        return finding
+
+    def _existing(self, cause: str, kind: str, affects: Affects) -> Finding | None:
+        """The finding that such a difference belongs to. One in the logs hides none in training."""
+        own = kind in ("gradient", "batch log")
+        for wanted in [cause, *([] if own else _FOLLOWS_FROM.get(cause, []))]:
+            for found in self._report.findings:
+                same = wanted == cause and found.affects == affects
+                if found.cause == wanted and (same or found.affects == "training"):
+                    return found
+        return None
+
+    def _add_effect(self, finding: Finding, experiment: Experiment, keys: list[str]) -> None:
+        kind = experiment.about(keys[0])["kind"]
+        peers = [k for k in experiment.gaps if experiment.about(k)["kind"] == kind]
+        peers = peers if kind in ("gradient", "weight") else keys
+        apart = math.hypot(*(experiment.gaps[key].distance for key in keys))
+        whole = math.hypot(*(experiment.gaps[key].size for key in peers)) or apart
+        effects = self._effects[id(finding)]
+        effect = apart / whole * experiment.batch.share if math.isfinite(apart) else math.inf
+        if effect == math.inf or experiment.batch.manner not in effects:
+            effects[experiment.batch.manner] = effect
+        finding.effect = sum(effects.values()) if math.inf not in effects.values() else None
+
+
+_SURE_OF_RESULTS = (
+    "one-replica",
+    "metric-scale",
+    "regularisation",
+    "uneven-batch",
+    "empty-replica",
+)
+"""A step may return something that is meant to be local, such as the norm of its gradient."""
+
+
+def _fix_for(kind: str, cause: str, clause: str) -> dict[str, str]:
+    if kind == "rate":
+        return {"fix": "The global batch is the same, so keep the learning rate the same too."}
+    if clause == "keras.batch_logs":
+        return {"fix": "In a callback, read self.model.get_metrics_result() in place of the logs."}
+    if clause == "keras.clipping":
+        return {"fix": f"Clip in your own train_step. {CAUSES[cause].fix}"}
+    return {}
+
+
+def _groups(experiment: Experiment, keys: Iterable[str]) -> list[list[str]]:
+    """Puts together what has one cause: an optimizer's gradients, its updates, or its slots."""
+    variables, groups = experiment.sides.variables, defaultdict(list)
+    keys = list(keys)
+    abouts = {key: experiment.about(key) for key in keys}
+    suspects = set(experiment.suspects())
+    # An update can be compared only if both sides made it from the same gradient.
+    spoilt = {
+        variables[about["variable"]]["optimizer"]
+        for key in suspects
+        if (about := experiment.about(key))["kind"] == "gradient"
+        and (
+            len(experiment.many().copies(key)) != 1
+            or not experiment.about(about["variable"])["forced"]
+        )
+    }
+    for key in keys:
+        kind, variable = abouts[key]["kind"], variables.get(abouts[key].get("variable", ""), {})
+        optimizer = variable.get("optimizer")
+        if spoilt and (kind == "optimizer" or (kind == "weight" and optimizer in spoilt)):
+            continue
+        together = kind in ("gradient", "weight") or (
+            kind == "optimizer" and "float" in variable["dtype"]
+        )
+        order = -1 if kind == "rate" else COMPARED.index(kind)
+        groups[order, str(optimizer) if together else key].append(key)
+    return [group for _, group in sorted(groups.items(), key=lambda item: item[0][0])]
+
+
+def _affects(experiment: Experiment, key: str) -> Affects:
+    kind = experiment.about(key)["kind"]
+    if kind == "state":
+        return "training" if _is_model_state(experiment, key) else "logs"
+    if kind == "prediction":
+        return "predictions"
+    return "training" if kind in ("gradient", "rate", *VARIABLES) else "logs"
+
+
+def _is_model_state(experiment: Experiment, key: str) -> bool:
+    """Whether a variable is part of the model, or a step reads it. Otherwise it is only logged."""
+    sides, one = experiment.sides, experiment.one()
+    variable = sides.variables[key]
+    if variable["name"].startswith("moving_"):
+        return True
+    if sides.one.about["kind"] == "keras":
+        return not variable["on_read"]
+    stored = [experiment.many().stored(key)[-1], one.stored(key)[0]]
+    outcomes = []
+    for value in stored:
+        state = changed(
+            experiment.state,
+            sides.one.path(),
+            lambda k, old, new=value: new if k == key else old,  # type: ignore[misc]
+        )
+        outcomes.append(experiment.run(sides.one, state=state))
+    read = any(
+        distance(outcomes[0].value(other), outcomes[1].value(other))
+        > experiment.gaps[other].threshold
+        for other in one.keys("gradient", "weight", "rate")
+        if other in experiment.gaps
+    )
+    for outcome in outcomes:
+        outcome.remove()
+        outcome.start.remove()
+    return read

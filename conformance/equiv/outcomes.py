@@ -1,0 +1,135 @@
+"""What one step gave on one side, and the distance between two such things."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from distcheck.adapters.probe import archive
+from distcheck.adapters.probe.archive import Archive, Array, distinct
+
+VARIABLES = ("weight", "optimizer", "state")
+"""The kinds of quantity whose value is a change over the step."""
+_SUMMED = ("tape", "term")
+
+
+def _row_mean(parts: list[Array], sizes: list[int]) -> Any:
+    pairs = zip(parts, sizes, strict=False)
+    return sum(part * size for part, size in pairs if size) / sum(sizes)
+
+
+# Nothing says how a loop's driver combines what the replicas return, so any of these will do.
+COMBINATIONS: dict[str, Callable[[list[Array], list[int]], Any]] = {
+    "sum": lambda parts, sizes: np.sum(parts, 0),
+    "mean": _row_mean,
+    "plain mean": lambda parts, sizes: np.mean(parts, 0),
+    "maximum": lambda parts, sizes: np.max(parts, 0),
+    "minimum": lambda parts, sizes: np.min(parts, 0),
+    "concatenation": lambda parts, sizes: np.concatenate(parts),
+    "elements": lambda parts, sizes: np.concatenate([part.ravel() for part in parts]),
+}
+
+
+def wide(array: Any) -> Array:
+    array = np.asarray(array)
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], -1)
+    return np.asarray(array, np.float64)
+
+
+def size(array: Array) -> float:
+    """The Euclidean norm of the finite elements."""
+    total = float(np.vdot(array, array))
+    return math.sqrt(total) if math.isfinite(total) else float(np.linalg.norm(_finite(array)))
+
+
+def _finite(array: Array) -> Array:
+    return np.where(np.isfinite(array), array, 0.0)
+
+
+def difference(got: Array, expected: Array) -> Array | None:
+    """Returns None if the shapes differ, or the places of NaNs and infinities."""
+    if got.shape != expected.shape:
+        return None
+    with np.errstate(invalid="ignore"):
+        result: Array = np.asarray(got - expected)
+    if np.isfinite(result).all():
+        return result
+    return _finite(result) if np.array_equal(np.isfinite(got), np.isfinite(expected)) else None
+
+
+def distance(got: Array, expected: Array) -> float:
+    found = difference(got, expected)
+    return math.inf if found is None else size(found)
+
+
+def changed(state: Archive, path: str, change: Callable[[str, Array], Array]) -> Archive:
+    """Writes a copy of `state` in which each value has gone through `change`."""
+    archive.write(path, ((key, [change(key, state.get(key)[0])]) for key in state.members))
+    return Archive(path)
+
+
+@dataclass
+class Outcome:
+    archives: list[Archive]
+    """One for each process."""
+    quantities: dict[str, dict[str, Any]]
+    start: Archive
+    own: dict[str, Any]
+    rows: list[list[int]]
+    combinations: dict[str, str] = field(default_factory=dict)
+    """How the replicas' returned values are combined."""
+
+    def keys(self, *kinds: str) -> Iterator[str]:
+        return (key for key, about in self.quantities.items() if about["kind"] in kinds)
+
+    def stored(self, key: str) -> list[Array]:
+        return [array for archive in self.archives for array in archive.get(key)]
+
+    def before(self, key: str) -> Array:
+        return wide(self.own[key] if key in self.own else self.start.get(key)[0])
+
+    def copies(self, key: str) -> list[Array]:
+        """The value of a quantity: one array, or one for each copy if the copies differ."""
+        if key not in self.quantities:
+            return []
+        kind, arrays = self.quantities[key]["kind"], self.stored(key)
+        if kind in _SUMMED:
+            return [wide(sum(arrays))]
+        if kind == "returned":
+            return [self.combined(key, self.combinations.get(key, "sum"))]
+        values = [wide(array) for array in distinct(arrays)]
+        if kind == "prediction":
+            return [self._in_drawn_order(value) for value in values]
+        return [value - self.before(key) for value in values] if kind in VARIABLES else values
+
+    def value(self, key: str) -> Array:
+        """The first copy's. A gradient that never came is zero."""
+        return (self.copies(key) or [np.zeros(())])[0]
+
+    def combined(self, key: str, how: str) -> Array:
+        parts = [wide(array) for array in self.stored(key)]
+        if len(parts) > 1:
+            parts = [wide(COMBINATIONS[how](parts, [len(rows) for rows in self.rows]))]
+        return self._in_drawn_order(parts[0]) if how == "concatenation" else parts[0]
+
+    def _in_drawn_order(self, array: Array) -> Array:
+        order = [row for rows in self.rows for row in rows]
+        return (
+            array[np.argsort(order, kind="stable")] if array.shape[:1] == (len(order),) else array
+        )
+
+    def remove(self) -> None:
+        for stored in self.archives:
+            stored.remove()
+
+
+def pair(many: Outcome, one: Outcome, key: str) -> tuple[list[Array], Array]:
+    """Returns the copies on one side and the value on the other, with zeros for what is missing."""
+    copies, values = many.copies(key), one.copies(key)
+    zeros = [] if copies and values else [np.zeros_like((copies or values or [np.zeros(())])[0])]
+    return copies or zeros, (values or zeros)[0]

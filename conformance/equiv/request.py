@@ -1,0 +1,75 @@
+"""What a user asks `equiv` to compare."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distcheck.adapters.builtin import BUILTINS
+from distcheck.adapters.subjects import CannotRun, Subject
+from distcheck.conformance.configuration import resolve
+from distcheck.conformance.options.equiv import STEPS, TIMEOUT
+
+_CHOOSES_KERAS_2 = re.compile(
+    r"""^[^#\n]*TF_USE_LEGACY_KERAS["']\s*(\]\s*=|,)\s*["'](1|[Tt]rue)["']""", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    label: str
+    file: str
+    name: str
+    """A function in `file`. Without one, the file is a script."""
+    subject: Subject
+    replicas: int | None
+    steps: int = STEPS
+    limit: int | None = None
+    """How many batches to read. By default, a number and a time both limit it."""
+    timeout: float = TIMEOUT
+    seed: int = 0
+    allow: frozenset[str] = frozenset()
+    arguments: list[str] = field(default_factory=list)
+    pickled: bytes = b""
+    """A function that has no name by which a worker could import it."""
+
+    @property
+    def is_script(self) -> bool:
+        return not self.name and not self.pickled
+
+    def source(self) -> str:
+        path = Path(self.file)
+        return path.read_text(errors="replace") if path.is_file() else ""
+
+    def environment(self) -> dict[str, str]:
+        """TensorFlow is imported before the program runs, and too early to hear its choice."""
+        legacy = {"TF_USE_LEGACY_KERAS": "1"} if _CHOOSES_KERAS_2.search(self.source()) else {}
+        return {"KERAS_BACKEND": "tensorflow", "MPLBACKEND": "agg", **legacy}
+
+
+def locate(program: str) -> tuple[str, str]:
+    """Returns the file and the function of `FILE[:NAME]`."""
+    file, colon, name = program.rpartition(":")
+    if not colon or Path(program).exists():
+        file, name = program, ""
+    elif not all(part.isidentifier() for part in name.split(".")):
+        raise CannotRun(f"{program} is not of the form FILE.py or FILE.py:NAME")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise CannotRun(f"{file}: {'it is a folder' if path.is_dir() else 'no such file'}")
+    if path.suffix == ".ipynb":
+        raise CannotRun(f"{file} is a notebook: convert it with `jupyter nbconvert --to script`")
+    return str(path.resolve()), name
+
+
+def synchronous(name: str, replicas: int | None, *, gpu: bool = False) -> Subject:
+    """Returns the subject, if it is one on which a program can be compared step by step."""
+    subject = resolve(name, replicas, gpu=gpu)
+    if not subject.real:
+        raise CannotRun(f"{name} is the NumPy reference, and cannot run a TensorFlow program")
+    if subject.parameter_servers or (name in BUILTINS and name.startswith("tf.v1_")):
+        raise CannotRun(
+            f"{name} is not a synchronous TensorFlow 2 strategy, so it has no steps to compare"
+        )
+    return subject

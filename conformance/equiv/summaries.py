@@ -1,0 +1,85 @@
+"""Fills in the parts of the report that describe the run, and that its plots are drawn from."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+
+import numpy as np
+
+from distcheck.adapters.subjects import CannotRun
+from distcheck.conformance.equiv.experiment import Experiment, Gap
+from distcheck.conformance.equiv.outcomes import pair
+from distcheck.conformance.equiv.pair import Pair
+from distcheck.conformance.equiv.request import Request
+from distcheck.reports.equivalence import Equivalence, Measure, Step
+
+_SERIES = {
+    "gradient": "gradients",
+    "weight": "weight updates",
+    "optimizer": "optimizer state",
+    "state": "other variables",
+    "prediction": "predictions",
+    **dict.fromkeys(["log", "batch log", "returned"], "losses and metrics"),
+}
+
+
+def describe_setting(report: Equivalence, request: Request, sides: Pair) -> None:
+    description = sides.many.description
+    if request.subject.factory and request.replicas not in (None, sides.replicas):
+        raise CannotRun(
+            f"{request.subject.name} has {sides.replicas} replicas, and --replicas cannot change "
+            "that: a factory chooses its own devices"
+        )
+    report.replicas, report.environment = sides.replicas, description["environment"]
+    devices = [
+        re.sub(r"(?i).*(?:/device:|/)(\w+:\d+)$", r"\1", d).upper() for d in description["devices"]
+    ]
+    workers = len(request.subject.ranks())
+    report.devices = devices or ["GPU:0" if request.subject.gpu else "CPU:0"]
+    if workers > 1:
+        report.devices = [f"{d} of worker {n}" for n in range(workers) for d in report.devices]
+
+
+def add_step(report: Equivalence, experiment: Experiment, number: int, *, differs: bool) -> None:
+    series: dict[str, list[Gap]] = defaultdict(list)
+    for key, gap in experiment.gaps.items():
+        if name := _SERIES.get(experiment.about(key)["kind"]):
+            series[name].append(gap)
+    step = Step(
+        step=number,
+        action=experiment.action,
+        rows=experiment.batch.sizes,
+        synchronised=experiment.sides.settings.synchronise,
+        measures={name: m for name, gaps in series.items() if (m := _measure(gaps))},
+        differs=differs,
+    )
+    earlier = any(other.differs for other in report.steps)
+    if experiment.action == "train" and (not report.ratios or (differs and not earlier)):
+        report.ratio_step, report.ratios = number, _ratios(experiment)
+    report.steps.append(step)
+
+
+def _measure(gaps: list[Gap]) -> Measure | None:
+    if not (whole := math.hypot(*(gap.size for gap in gaps))):
+        return None
+    apart = math.hypot(*(gap.distance for gap in gaps)) / whole
+    return Measure(
+        difference=apart if math.isfinite(apart) else None,
+        noise=math.hypot(*(gap.noise for gap in gaps)) / whole,
+        threshold=math.hypot(*(gap.threshold for gap in gaps)) / whole,
+    )
+
+
+def _ratios(experiment: Experiment) -> dict[str, float]:
+    """The part of the replicas' gradient that lies along one replica's, over the latter."""
+    many, one, ratios = experiment.many(), experiment.one(), {}
+    for key in list(one.keys("gradient")) or one.keys("weight"):
+        gap = experiment.gaps.get(key)
+        if gap and gap.size > gap.threshold and math.isfinite(gap.distance):
+            copies, value = pair(many, one, key)
+            ratio = float(np.vdot(copies[0], value)) / gap.size**2
+            if math.isfinite(ratio):
+                ratios[one.quantities[key]["label"]] = ratio
+    return ratios

@@ -1,0 +1,108 @@
+"""What `equiv` found: the model behind its JSON file and its renderings."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Affects = Literal["training", "predictions", "logs"]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class Finding(_Model):
+    cause: str
+    title: str
+    affects: Affects
+    step: int | None = None
+    """The first step at which it showed, from 1."""
+    variable: str = ""
+    """The first variable or logged value that differed."""
+    evidence: list[str] = Field(default_factory=list)
+    fix: str = ""
+    effect: float | None = None
+    """The relative difference, times the share of steps that have it. None if it has no bound."""
+    also: list[str] = Field(default_factory=list)
+    """What else differs for the same cause."""
+    keras_fault: str = ""
+    """The known fault of Keras that this is, with the versions that have it."""
+    allowed: bool = False
+
+
+class Measure(_Model):
+    """Each is relative to the size of the one-replica value."""
+
+    difference: float | None
+    """None if only one side is finite."""
+    noise: float
+    threshold: float
+
+
+class Step(_Model):
+    step: int
+    action: str
+    """`train`, `evaluate` or `predict`."""
+    rows: list[int]
+    """How many each replica had."""
+    synchronised: bool = False
+    """Whether batch normalisation was synchronised, to see what lies behind it."""
+    measures: dict[str, Measure] = Field(default_factory=dict)
+    differs: bool = False
+
+
+class Equivalence(_Model):
+    format: int = 1
+    kind: Literal["equiv"] = "equiv"
+    verdict: Literal["equivalent", "differs", "unknown"] = "unknown"
+    reason: str = ""
+    """Why there is no verdict."""
+    program: str
+    subject: str
+    replicas: int = 0
+    devices: list[str] = Field(default_factory=list)
+    environment: dict[str, str] = Field(default_factory=dict)
+    findings: list[Finding] = Field(default_factory=list)
+    """The most serious first."""
+    steps: list[Step] = Field(default_factory=list)
+    ratio_step: int | None = None
+    ratios: dict[str, float] = Field(default_factory=dict)
+    """For each variable at `ratio_step`: its gradient on the replicas over its gradient on one."""
+    notes: list[str] = Field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        sides = f"on {self.replicas} replica{'s' * (self.replicas != 1)}"
+        if self.verdict == "unknown":
+            return "Could not tell"
+        if self.verdict == "equivalent":
+            allowed = ", apart from what is allowed" * bool(self.findings)
+            return f"Equivalent: it trains the same {sides} as without a strategy{allowed}"
+        affected = {finding.affects for finding in self.findings if not finding.allowed}
+        if "training" in affected:
+            return f"Training differs {sides}"
+        if "predictions" in affected:
+            return f"Predictions differ {sides}, although training does not"
+        return f"Only the logs differ {sides}"
+
+    @property
+    def setting(self) -> str:
+        """Says what ran, and on which devices."""
+        names = {"tensorflow": "TensorFlow", "keras": "Keras"}
+        versions = [f"{names[k]} {v}" for k, v in self.environment.items() if k in names]
+        devices = f" on {', '.join(self.devices)}" if self.devices else ""
+        return f"{self.program} under {self.subject}{devices}" + (
+            f" ({', '.join(versions)})" if versions else ""
+        )
+
+    @property
+    def coverage(self) -> str:
+        """Says which steps were compared."""
+        numbers = dict.fromkeys(step.step for step in self.steps if step.action == "train")
+        others = dict.fromkeys(step.action for step in self.steps if step.action != "train")
+        if not numbers:
+            return ""
+        text = f"Compared step{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+        return text + (f", and {' and '.join(others)}." if others else ".")

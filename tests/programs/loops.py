@@ -1,0 +1,364 @@
+"""Custom training loops. The first line of a docstring lists the causes that must be found."""
+
+import numpy as np
+import tensorflow as tf
+from parts import BATCH, arrays, average, batches, context, deep, keras, network, replicas, step
+
+
+def _local_mean(errors, *_):
+    return tf.reduce_mean(errors)
+
+
+def _mean_of_means(errors, *_):
+    return tf.reduce_mean(errors) / replicas()
+
+
+def _size(model):
+    return 0.003 * sum(tf.reduce_sum(tf.abs(w)) for w in model.trainable_variables)
+
+
+def plain():
+    """equivalent"""
+    metric = keras.metrics.Mean()
+    return step(then=metric.update_state), batches(37).shuffle(3)
+
+
+def doubled_under_adam():
+    """update-scale"""
+    return step(_local_mean), batches()
+
+
+def halved():
+    """update-scale"""
+    return step(lambda errors, *_: average(errors) / replicas()), batches()
+
+
+def one_percent():
+    """update-scale"""
+    return step(lambda errors, *_: average(errors) * (1.01 if replicas() > 1 else 1)), batches()
+
+
+def doubled_during_warm_up():
+    """update-scale"""
+    schedule = keras.optimizers.schedules.PolynomialDecay(0.0, 10**6, 0.1)
+    return step(_local_mean, optimizer=keras.optimizers.SGD(schedule)), batches()
+
+
+def warm_up():
+    """equivalent"""
+    schedule = keras.optimizers.schedules.PolynomialDecay(0.0, 1000, 0.1)
+    return step(optimizer=keras.optimizers.SGD(schedule)), batches()
+
+
+def scaled_rate(strategy):
+    """update-scale"""
+    optimizer = keras.optimizers.SGD(0.01 * strategy.num_replicas_in_sync)
+    return step(optimizer=optimizer), batches()
+
+
+def penalty():
+    """regularisation"""
+    return step(lambda errors, _, model: average(errors) + _size(model)), batches()
+
+
+def activity_penalty():
+    """regularisation"""
+    return step(lambda e, *_: average(e) + 0.5 * tf.reduce_mean(tf.sqrt(e + 1))), batches()
+
+
+def doubled_with_a_scaled_penalty():
+    """update-scale"""
+    return step(lambda e, _, model: _local_mean(e) + 30 * _size(model) / replicas()), batches()
+
+
+def distant_last_batch():
+    """uneven-batch"""
+    return step(_mean_of_means), batches(40 * BATCH + 7)
+
+
+def odd_batch_in_endless_data():
+    """uneven-batch"""
+    return step(_mean_of_means), batches(9 * BATCH + 5).repeat()
+
+
+def empty_replica():
+    """empty-replica"""
+    return step(_mean_of_means), batches(2 * BATCH + 1)
+
+
+def penalty_and_last_batch():
+    """regularisation uneven-batch"""
+    return step(lambda e, _, model: _mean_of_means(e) + 9 * _size(model)), batches(2 * BATCH + 3)
+
+
+def local_weights():
+    """per-replica-weights"""
+    return step(lambda e, w, _: tf.reduce_sum(e * w) / tf.reduce_sum(w) / replicas()), batches()
+
+
+def doubled_local_weights():
+    """update-scale per-replica-weights"""
+    return step(lambda e, w, _: tf.reduce_sum(e * w) / tf.reduce_sum(w)), batches()
+
+
+def global_weights():
+    """equivalent"""
+
+    def loss(errors, weights, _):
+        return tf.reduce_sum(errors * weights) / context().all_reduce("SUM", tf.reduce_sum(weights))
+
+    return step(loss), batches(31)
+
+
+def clipped():
+    """clipping"""
+    return step(change=lambda g: tf.clip_by_global_norm(g, 0.1)[0]), batches()
+
+
+def clipped_by_value():
+    """clipping"""
+    return step(change=lambda gs: [tf.clip_by_value(g, -1e-4, 1e-4) for g in gs]), batches()
+
+
+def clipped_by_hand():
+    """clipping"""
+    return step(change=lambda gs: [g / tf.maximum(tf.norm(g), 1) for g in gs]), batches()
+
+
+def clipped_after_summing():
+    """equivalent"""
+
+    def change(gradients):
+        total, _ = tf.clip_by_global_norm(context().all_reduce("SUM", gradients), 0.1)
+        return [part / replicas() for part in total]
+
+    return step(change=change), batches()
+
+
+def _by_hand(aggregation, summing=False):
+    weights = tf.Variable(tf.random.normal((5, 1)), aggregation=tf.VariableAggregation[aggregation])
+
+    def take(batch):
+        with tf.GradientTape() as tape:
+            loss = average(tf.square(batch[0] @ weights - batch[1]))
+        gradient = tape.gradient(loss, weights)
+        weights.assign_sub(0.05 * (context().all_reduce("SUM", gradient) if summing else gradient))
+
+    return take, batches()
+
+
+def never_summed():
+    """unaggregated"""
+    return _by_hand("NONE")
+
+
+def first_replica_only():
+    """unaggregated"""
+    return _by_hand("ONLY_FIRST_REPLICA")
+
+
+def averaged_by_hand():
+    """update-scale"""
+    return _by_hand("MEAN")
+
+
+def summed_by_hand():
+    """equivalent"""
+    return _by_hand("MEAN", summing=True)
+
+
+def drifting_average():
+    """drift"""
+    typical = tf.Variable(1.0, trainable=False)
+    return step(
+        lambda errors, *_: average(errors / typical),
+        then=lambda errors: typical.assign(0.9 * typical + 0.1 * tf.reduce_mean(errors)),
+    ), batches()
+
+
+def _contrastive(gather):
+    model, optimizer = network(outputs=4), keras.optimizers.SGD(0.1)
+
+    def take(batch):
+        with tf.GradientTape() as tape:
+            left, right = model(batch[0]), model(batch[0][:, ::-1])
+            others = context().all_gather(right, 0) if gather else right
+            logits = tf.matmul(left, others, transpose_b=True)
+            loss = average(tf.reduce_logsumexp(logits, 1) - tf.reduce_sum(left * right, 1))
+        optimizer.minimize(loss, model.weights, tape) if hasattr(optimizer, "minimize") else (
+            optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+        )
+        return loss
+
+    return take, batches()
+
+
+def contrastive():
+    """local-statistics"""
+    return _contrastive(gather=False)
+
+
+def gathered_contrastive():
+    """equivalent"""
+    return _contrastive(gather=True)
+
+
+def counter_in_the_loss():
+    """counter"""
+    count = tf.Variable(0.0, trainable=False, aggregation=tf.VariableAggregation.SUM)
+    return step(
+        lambda errors, *_: average(errors) / (1 + count),
+        then=lambda _: count.assign_add(tf.constant(1.0)),
+    ), batches()
+
+
+def metric_of_one_replica():
+    """one-replica (logs)"""
+    first = tf.VariableAggregation.ONLY_FIRST_REPLICA
+    total = tf.Variable(0.0, trainable=False, aggregation=first)
+    return step(then=lambda errors: total.assign_add(tf.reduce_sum(errors))), batches()
+
+
+def metric_of_the_scaled_loss():
+    """metric-scale (logs)"""
+    metric = keras.metrics.Mean()
+    return step(then=lambda errors: metric.update_state(average(errors))), batches()
+
+
+def returns_local_values():
+    """equivalent"""
+    take = step()
+    return lambda b: {"loss": take(b), "rows": b[1], "norm": tf.norm(b[0]), "text": "x"}, batches(29)
+
+
+def dropout():
+    """equivalent"""
+    model = network(keras.layers.Dropout(0.5), keras.layers.GaussianNoise(0.3))
+    return step(lambda e, *_: average(e * tf.random.uniform(tf.shape(e))), model=model), batches()
+
+
+def doubled_behind_dropout():
+    """update-scale"""
+    return step(_local_mean, model=network(keras.layers.Dropout(0.9))), batches()
+
+
+def batch_norm_and_penalty():
+    """batch-norm regularisation"""
+    model = network(keras.layers.BatchNormalization())
+    return step(lambda errors, _, model: average(errors) + _size(model), model=model), batches()
+
+
+def growing_batch(strategy):
+    """equivalent"""
+    count = strategy.num_replicas_in_sync
+    size, optimizer = 6 * count, keras.optimizers.SGD(0.01 * count)
+
+    def loss(errors, _, model):
+        return tf.reduce_sum(errors) / size + _size(model) / count
+
+    return step(loss, optimizer=optimizer), batches(41, size)
+
+
+def growing_batch_and_local_mean(strategy):
+    """update-scale"""
+    return step(_local_mean), batches(size=6 * strategy.num_replicas_in_sync)
+
+
+def growing_batch_and_local_divisor(strategy):
+    """update-scale"""
+    take = step(lambda errors, *_: tf.nn.compute_average_loss(errors, global_batch_size=6))
+    return take, batches(size=6 * strategy.num_replicas_in_sync)
+
+
+def replica_count_in_a_variable(strategy):
+    """equivalent"""
+    share = tf.Variable(1 / strategy.num_replicas_in_sync, trainable=False)
+    return step(lambda errors, *_: tf.reduce_mean(errors) * share), batches()
+
+
+def sharded_input():
+    """equivalent"""
+
+    def data(given):
+        rows = batches().unbatch().shard(given.num_input_pipelines, given.input_pipeline_id)
+        return rows.batch(given.get_per_replica_batch_size(BATCH))
+
+    return step(), data
+
+
+def lazy_embedding():
+    """equivalent"""
+
+    class Table(tf.Module):
+        rows = None
+
+        def __call__(self, x, training):
+            if self.rows is None:
+                self.rows = tf.Variable(lambda: tf.random.normal((9, 1)))
+            return tf.reduce_sum(tf.gather(self.rows, tf.cast(3 * x + 3, "int32")), 1)
+
+    return step(model=Table()), arrays(45)
+
+
+def untraceable():
+    """equivalent"""
+    return step(then=lambda errors: errors.numpy()), batches()
+
+
+def static_batch():
+    """update-scale"""
+    data = batches().unbatch().batch(BATCH, drop_remainder=True)
+    return step(lambda errors, *_: tf.reduce_sum(errors) / errors.shape[0]), data
+
+
+def raises_on_replicas():
+    """fails"""
+    return step(lambda errors, *_: average(tf.reshape(errors, [BATCH]))), batches()
+
+
+def _relu():
+    return [keras.layers.Dense(48, "relu", kernel_initializer="he_normal")]
+
+
+def deep_relu():
+    """equivalent"""
+    return step(model=deep(_relu)), batches(600, 200)
+
+
+def deep_relu_one_percent():
+    """update-scale"""
+    factor = 1.01 if replicas() > 1 else 1
+    return step(lambda errors, *_: factor * average(errors), model=deep(_relu)), batches(600, 200)
+
+
+def deep_bfloat16():
+    """equivalent"""
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    return deep_relu()
+
+
+def deep_bfloat16_doubled():
+    """update-scale"""
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    return step(lambda e, *_: replicas() * average(e), model=deep(_relu)), batches(600, 200)
+
+
+def frozen():
+    """unknown: no weight moved"""
+    return step(optimizer=keras.optimizers.SGD(0.0)), batches()
+
+
+def shuffles_in_the_step():
+    """unknown: random_shuffle"""
+    return step(lambda errors, w, _: average(errors * tf.random.shuffle(w))), batches()
+
+
+def numpy_randomness():
+    """unknown: numpy.random"""
+    return step(lambda errors, *_: average(errors) * np.random.uniform()), batches()
+
+
+def divisor_from_the_devices(strategy):
+    """unknown: GLOBAL_BATCH = 12"""
+    size = 6 * int(strategy.num_replicas_in_sync)
+    return step(lambda errors, *_: tf.reduce_sum(errors) / size), batches(size=size)

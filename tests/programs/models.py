@@ -1,0 +1,127 @@
+"""Keras models. The first line of a docstring lists the causes that must be found on Keras 3."""
+
+import numpy as np
+import tensorflow as tf
+from parts import BATCH, arrays, compiled, deep, keras, network, pairs
+
+
+def plain():
+    """equivalent"""
+    model = network(keras.layers.Dropout(0.3), kernel_regularizer="l2")
+    return compiled(model, keras.optimizers.AdamW(), metrics=["mae"]), pairs().shuffle(3).repeat()
+
+
+def classes():
+    """equivalent"""
+    x, y, _ = arrays(60)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model = compiled(network(outputs=2), loss=loss, metrics=["accuracy"], steps_per_execution=4)
+    rate = keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 * epoch)
+    options = {"class_weight": {0: 1, 1: 3}, "validation_split": 0.2, "callbacks": [rate]}
+    return model, (x, (y[:, 0] > 3.5).astype("int32")), options | {"batch_size": BATCH, "epochs": 3}
+
+
+def subclassed():
+    """equivalent"""
+
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.table, self.head = keras.layers.Embedding(9, 3), keras.layers.Dense(1)
+
+        def call(self, x):
+            return self.head(tf.reduce_sum(self.table(tf.cast(3 * x["ids"] + 3, "int32")), 1))
+
+    data = pairs().map(lambda x, y: ({"ids": x}, y))
+    return compiled(Model(), keras.optimizers.Adam(use_ema=True), jit_compile=True), data
+
+
+def synchronised():
+    """equivalent"""
+    return compiled(network(keras.layers.BatchNormalization(synchronized=True))), pairs()
+
+
+def loss_scaling():
+    """equivalent"""
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    return compiled(), pairs()
+
+
+def deep_synchronised():
+    """equivalent"""
+
+    def block():
+        normalise = keras.layers.BatchNormalization(synchronized=True)
+        return [keras.layers.Dense(32), normalise, keras.layers.ReLU()]
+
+    return compiled(deep(block, 12)), arrays(256)[:2], {"batch_size": 128}
+
+
+def batch_norm():
+    """batch-norm"""
+    return compiled(network(keras.layers.BatchNormalization())), pairs()
+
+
+def batch_norm_on_an_empty_replica():
+    """empty-replica batch-norm (Keras's)"""
+    return compiled(network(keras.layers.BatchNormalization())), pairs(BATCH + 1)
+
+
+def last_batch():
+    """uneven-batch (Keras's)"""
+    return compiled(), pairs(2 * BATCH + 5)
+
+
+def clipnorm():
+    """clipping (Keras's)"""
+    return compiled(optimizer=keras.optimizers.Adam(clipnorm=0.1)), pairs()
+
+
+def scalar_loss():
+    """update-scale (Keras's)"""
+    return compiled(loss=lambda y, out: tf.reduce_mean(tf.abs(y - out))), pairs()
+
+
+def masked():
+    """per-replica-weights (Keras's)"""
+    x = np.floor(arrays()[0] * 3).clip(0).astype("int32")
+    layers = [keras.layers.Embedding(9, 3, mask_zero=True), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input((5,), dtype="int32"), *layers])
+    return compiled(model), (x, np.sin(x)[..., None]), {"batch_size": BATCH}
+
+
+def counts_in_the_logs():
+    """metric-scale (logs) (Keras's)"""
+    hits = keras.metrics.TruePositives(thresholds=0.1)
+    model = compiled(network(keras.layers.Dense(1, "sigmoid")), metrics=[hits])
+    model.set_weights([np.full_like(weights, 0.3) for weights in model.get_weights()])
+    return model, pairs()
+
+
+def generator():
+    """data (Keras's)"""
+    return compiled(), (batch for batch in pairs(20 * BATCH).as_numpy_iterator())
+
+
+def indivisible():
+    """fails (Keras's)"""
+    return compiled(), arrays(22)[:2], {"batch_size": 11}
+
+
+def accumulation():
+    """fails (Keras's)"""
+    return compiled(optimizer=keras.optimizers.SGD(gradient_accumulation_steps=2)), pairs()
+
+
+def own_step():
+    """update-scale"""
+
+    class Model(keras.Sequential):
+        def train_step(self, batch):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(self(batch[0]) - batch[1]))
+            gradients = tape.gradient(loss, self.trainable_weights)
+            self.optimizer.apply_gradients(zip(gradients, self.trainable_weights, strict=True))
+            return {}
+
+    return compiled(Model([keras.Input((5,)), keras.layers.Dense(1)]), loss=None), pairs()
