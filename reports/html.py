@@ -1,7 +1,7 @@
 """The report for a browser: one file that needs no network.
 
-The summary is plain HTML. The grid is drawn by `report.js` from two blocks of data: the statuses,
-and the evidence, which is compressed and unpacked when the first case is opened. Values are
+The summary is plain HTML. The grid is drawn by `report.js` from two compressed blocks: the
+statuses, and the evidence, which is unpacked when the first case is opened. Values are
 spelled here and not in the browser, whose numbers cannot hold an int64.
 """
 
@@ -77,7 +77,7 @@ def render(runs: Sequence[Run]) -> str:
         clause_count=len(clauses),
         explained=broken[:_MAX_EXPLAINED],
         listed=broken[_MAX_EXPLAINED:],
-        statuses=_statuses(columns, clauses),
+        statuses=_packed(_statuses(columns, clauses)),
         evidence=_evidence(environment, columns, clauses, broken),
         style=_source("report.css"),
         script=script,
@@ -98,7 +98,6 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["grouped"] = "{:,}".format
     environment.globals.update(
         MEANINGS=_MEANINGS,
@@ -156,20 +155,19 @@ def _evidence(
     clauses: Sequence[Clause],
     broken: Sequence[_Broken],
 ) -> str:
-    """Returns deflated JSON in base64: `[fragment, seconds, repro]` for each cell of each case."""
+    """Returns, packed, `[fragment, seconds, repro]` for each cell of each case."""
     template: Any = environment.get_template("evidence.html").module
     blockers = {(c.name, cause.clause): _case_link(c, cause.failures[0]) for c, cause in broken}
     fragments: _Pool[str] = _Pool()
-    rendered: dict[str, int] = {}
+    rendered: dict[tuple[str, ...], int] = {}
 
     def entry(column: Column, r: Result) -> tuple[int, str, str]:
         blocker = r.blocked_by and blockers.get(
             (column.name, r.blocked_by), _link(q=r.blocked_by, subject=column.name)
         )
-        key = repr(
-            (r.differences, r.raised, r.reason, r.outcome, r.note, r.notice, r.stacks, r.log)
-        )
-        key += repr((r.blocked_by, blocker))
+        parts = [vars(part) for part in [*r.differences, r.raised] if part]
+        texts = r.reason, r.outcome, r.note, r.notice, r.stacks, r.log, r.blocked_by, blocker
+        key = repr(parts), *texts
         if key not in rendered:
             rendered[key] = fragments.number(printable(template.details(r, blocker)))
         return rendered[key], f"{r.seconds:.3f}", printable(r.repro)
@@ -179,5 +177,10 @@ def _evidence(
         for clause in clauses
         for results in clause.cases.values()
     ]
-    text = json.dumps({"cases": cases, "fragments": list(fragments.numbers)}, separators=(",", ":"))
+    return _packed({"cases": cases, "fragments": list(fragments.numbers)})
+
+
+def _packed(data: Any) -> str:
+    """Returns deflated JSON in base64."""
+    text = json.dumps(data, separators=(",", ":"))
     return base64.b64encode(zlib.compress(text.encode())).decode()

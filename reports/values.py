@@ -49,8 +49,10 @@ def show(value: Any, *, types: bool = False) -> str:
 
 def show_pair(expected: Any, got: Any) -> tuple[str, str]:
     """Shows two values, with dtypes and shapes if the difference may lie there."""
-    types = _dtypes(expected) != _dtypes(got) or show(expected) == show(got)
-    return show(expected, types=types), show(got, types=types)
+    plain = show(expected), show(got)
+    if plain[0] != plain[1] and _dtypes(expected) == _dtypes(got):
+        return plain
+    return show(expected, types=True), show(got, types=True)
 
 
 def _dtypes(value: Any) -> set[str]:
@@ -67,8 +69,10 @@ def _dtypes(value: Any) -> set[str]:
 def element(item: Any, dtype: str) -> str:
     """One element of a tensor. A float32 has only the digits that tell it from its neighbours."""
     if dtype == "float32" and isinstance(item, float) and abs(item) < 3e38:
-        shorter = (float(f"{item:.{digits}g}") for digits in range(6, 10))
-        item = next((x for x in shorter if struct.pack("f", x) == struct.pack("f", item)), item)
+        bits = struct.pack("f", item)
+        for form in (".6g", ".7g", ".8g", ".9g"):
+            if struct.pack("f", shorter := float(format(item, form))) == bits:
+                return str(shorter)
     return repr(item) if dtype == "string" else str(item)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from argparse import Namespace
 
 from distcheck.adapters.subjects import CannotRun
@@ -21,6 +22,7 @@ def main(arguments: Namespace) -> int:
     for _, path, _ in wanted:
         if path.resolve() in [result.resolve() for result in arguments.results]:
             raise CannotRun(f"the report would overwrite the result file {path}")
+    gc.disable()  # Nothing here is garbage, and searching it slows a large report down.
     runs = [outputs.read_results(path) for path in arguments.results]
     for name, path, render in wanted:
         outputs.write(path, render(runs))

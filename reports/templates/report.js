@@ -29,7 +29,14 @@ function element(tag, attributes = {}, ...children) {
 
 // The data
 
-const data = JSON.parse(byId("statuses").textContent);
+function unpack(id) {
+  const text = atob(byId(id).textContent);
+  const bytes = new Uint8Array(text.length).map((_, i) => text.charCodeAt(i));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Response(stream).json();
+}
+
+const data = await unpack("statuses");
 const columns = data.columns.map((column, index) => ({ ...column, index }));
 const cells = data.cells.map(([status, gist]) => ({ status, gist, words: gist.toLowerCase() }));
 const cases = [];
@@ -57,15 +64,7 @@ for (const clause of data.clauses) {
 
 const caseCount = cases.reduce((sum, row) => sum + row.cells.filter(Boolean).length, 0);
 let unpacked;
-
-function evidence() {
-  if (!unpacked) {
-    const bytes = Uint8Array.from(atob(byId("evidence").textContent), (c) => c.charCodeAt(0));
-    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-    unpacked = new Response(stream).json();
-  }
-  return unpacked;
-}
+const evidence = () => (unpacked ??= unpack("evidence"));
 
 // The view
 
