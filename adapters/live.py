@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import logging
 import os
@@ -30,6 +31,7 @@ _KINDS = {
     "MirroredExtended": "mirrored",
 }
 _RANK_VARIABLES = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]
+_EXIT_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,27 @@ def import_tf(real: bool) -> Any:
         raise CannotRun(f"TensorFlow cannot be imported: {describe_error(error)}") from None
     warnings.filterwarnings("ignore", module="tensorflow|keras")
     tensorflow.get_logger().setLevel(logging.ERROR)
+    _join_promptly(tensorflow.train.Coordinator)
     return tensorflow
+
+
+@functools.cache
+def _join_promptly(coordinator: Any) -> None:
+    """Lets replica threads finish before `Coordinator.join` looks at them. It changes only time.
+
+    `run` joins its threads as they exit, and `join` sleeps for a whole second if one is still
+    alive. That happens now and then on a busy machine, and in most calls on Python 3.13.
+    """
+    original = coordinator.join
+
+    @functools.wraps(original)
+    def join(self: Any, threads: Any = None, *args: Any, **kwargs: Any) -> Any:
+        for thread in threads if isinstance(threads, list) else []:
+            if thread.is_alive():
+                thread.join(_EXIT_SECONDS)
+        return original(self, threads, *args, **kwargs)
+
+    coordinator.join = join
 
 
 def bring_up(subject: Subject) -> Live:
