@@ -1,134 +1,144 @@
-"""The collectives: each checks its arguments, cuts arrays into chunks and runs a schedule."""
+"""The collectives on dense arrays, for ranks in one process.
+
+`algorithm` is "auto" for the tuned path, one of `ALGORITHMS`, or a schedule of the caller's own.
+Results go into `out`, one array per rank, if it is given.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from distcheck.reference.collectives import ring
-from distcheck.reference.collectives.schedule import execute
-
-Array = NDArray[Any]
-
-_OPS = {"sum": np.add, "mean": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
-_ALGORITHMS = ("auto", "ring")
+from distcheck.reference.collectives import algorithms, arguments, plans
+from distcheck.reference.collectives.arguments import Array
+from distcheck.reference.collectives.schedule import Schedule, execute
 
 
 def all_reduce(
     values: Sequence[ArrayLike],
     op: str = "sum",
     *,
-    algorithm: str = "auto",
+    algorithm: str | Schedule = "auto",
     out: Sequence[Array] | None = None,
 ) -> list[Array]:
     """Gives every rank the element-wise `sum`, `mean`, `prod`, `min` or `max` over all ranks.
 
     Results keep the dtype of the inputs, except that the mean of integers is float64.
     """
-    if op not in _OPS:
-        raise ValueError(f"unknown op {op!r}: choose from {', '.join(_OPS)}")
-    arrays = _inputs(values, algorithm)
-    _require_equal("shape", [array.shape for array in arrays])
-    ranks, shape, dtype = len(arrays), arrays[0].shape, arrays[0].dtype
-    if dtype.kind not in "iufc" and dtype.name != "bfloat16":
-        raise TypeError(f"all_reduce needs numbers, not {dtype}")
-    working = dtype
-    if op == "mean":
-        dtype = np.dtype("float64") if dtype.kind in "iu" else dtype
-        # A 16-bit sum overflows long before the mean does.
-        working = np.dtype("float32") if dtype.itemsize == 2 else dtype
-    _check_out(out, arrays, shape, dtype)
-
-    flat = (array.astype(working, copy=False).ravel() for array in arrays)
-    held = [dict(enumerate(np.array_split(array, ranks))) for array in flat]
-    with np.errstate(over="ignore", invalid="ignore"):
-        execute(ring.all_reduce(ranks), held, _OPS[op])
-        totals = [_join(chunks, 0) for chunks in held]
-        if op == "mean":
-            totals = [total / ranks for total in totals]
-    return _deliver([total.astype(dtype, copy=False).reshape(shape) for total in totals], out)
+    return _run(plans.AllReduce(values, op), algorithm, out)
 
 
-def all_gather(
+def reduce(
     values: Sequence[ArrayLike],
-    axis: int = 0,
+    op: str = "sum",
+    root: int = 0,
     *,
-    algorithm: str = "auto",
+    algorithm: str | Schedule = "auto",
     out: Sequence[Array] | None = None,
 ) -> list[Array]:
-    """Gives every rank all arrays joined along `axis`, in rank order. Their lengths may differ."""
-    arrays = _inputs(values, algorithm)
-    _require_equal("number of axes", [array.ndim for array in arrays])
-    if not -arrays[0].ndim <= axis < arrays[0].ndim:
-        raise ValueError(f"arrays of shape {arrays[0].shape} have no axis {axis}")
-    axis %= arrays[0].ndim
-    _require_equal("shape off the axis", [a.shape[:axis] + a.shape[axis + 1 :] for a in arrays])
-    held = [{rank: array} for rank, array in enumerate(arrays)]
-    execute(ring.all_gather(len(arrays)), held)
-    results = [_join(chunks, axis) for chunks in held]
-    _check_out(out, arrays, results[0].shape, results[0].dtype)
-    return _deliver(results, out)
+    """Gives rank `root` the reduction over all ranks, and each other rank its own array."""
+    return _run(plans.Reduce(values, op, root), algorithm, out)
+
+
+def reduce_scatter(
+    values: Sequence[ArrayLike],
+    op: str = "sum",
+    axis: int = 0,
+    *,
+    algorithm: str | Schedule = "auto",
+    out: Sequence[Array] | None = None,
+) -> list[Array]:
+    """Gives rank r part r of the reduction, which is cut along `axis` as by `np.array_split`."""
+    return _run(plans.ReduceScatter(values, op, axis), algorithm, out)
 
 
 def broadcast(
     values: Sequence[ArrayLike],
     root: int = 0,
     *,
-    algorithm: str = "auto",
+    algorithm: str | Schedule = "auto",
     out: Sequence[Array] | None = None,
 ) -> list[Array]:
     """Gives every rank the array of rank `root`."""
-    arrays = _inputs(values, algorithm)
-    _require_equal("shape", [array.shape for array in arrays])
-    if not 0 <= root < len(arrays):
-        raise ValueError(f"root {root} is not one of the {len(arrays)} ranks")
-    _check_out(out, arrays, arrays[0].shape, arrays[0].dtype)
-    held = [{0: array} for array in arrays]
-    execute(ring.broadcast(len(arrays), root), held)
-    return _deliver([chunks[0].copy() for chunks in held], out)
+    return _run(plans.Broadcast(values, root), algorithm, out)
 
 
-def _inputs(values: Sequence[ArrayLike], algorithm: str) -> list[Array]:
-    if algorithm not in _ALGORITHMS:
-        raise ValueError(f"unknown algorithm {algorithm!r}: choose from {', '.join(_ALGORITHMS)}")
-    arrays = [np.asarray(value) for value in values]
-    if not arrays:
-        raise ValueError("a collective needs at least one rank")
-    _require_equal("dtype", [array.dtype for array in arrays])
-    return arrays
+def all_gather(
+    values: Sequence[ArrayLike],
+    axis: int = 0,
+    *,
+    algorithm: str | Schedule = "auto",
+    out: Sequence[Array] | None = None,
+) -> list[Array]:
+    """Gives every rank all arrays joined along `axis`, in rank order. Their lengths may differ."""
+    return _run(plans.AllGather(values, axis), algorithm, out)
 
 
-def _require_equal(what: str, found: Sequence[object]) -> None:
-    for rank, item in enumerate(found):
-        if item != found[0]:
-            raise ValueError(f"the {what} is {found[0]} on rank 0 but {item} on rank {rank}")
+def all_to_all(
+    values: Sequence[ArrayLike],
+    split_axis: int = 0,
+    concat_axis: int = 0,
+    *,
+    algorithm: str | Schedule = "auto",
+    out: Sequence[Array] | None = None,
+) -> list[Array]:
+    """Gives rank r part r of every array, joined along `concat_axis` in rank order.
+
+    The arrays are cut along `split_axis` as by `np.array_split`.
+    """
+    return _run(plans.AllToAll(values, split_axis, concat_axis), algorithm, out)
 
 
-def _check_out(
-    out: Sequence[Array] | None, inputs: list[Array], shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> None:
-    if out is None:
+def permute(
+    values: Sequence[ArrayLike],
+    pairs: Iterable[tuple[int, int]],
+    *,
+    algorithm: str | Schedule = "auto",
+    out: Sequence[Array] | None = None,
+) -> list[Array]:
+    """Gives the target of each (source, target) pair its source's array, and other ranks zeros."""
+    return _run(plans.Permute(values, pairs), algorithm, out)
+
+
+PLANS: dict[Callable[..., Any], Callable[..., plans.Plan]] = {
+    all_reduce: plans.AllReduce,
+    reduce: plans.Reduce,
+    reduce_scatter: plans.ReduceScatter,
+    broadcast: plans.Broadcast,
+    all_gather: plans.AllGather,
+    all_to_all: plans.AllToAll,
+    permute: plans.Permute,
+}
+
+
+def plan_of(collective: Callable[..., Any]) -> Callable[..., plans.Plan]:
+    if collective not in PLANS:
+        raise TypeError(f"{collective!r} is not one of the collectives, such as all_reduce")
+    return PLANS[collective]
+
+
+def choose(plan: plans.Plan, algorithm: str | Schedule) -> Schedule | None:
+    """Returns the schedule to run, or None for the tuned path."""
+    if not isinstance(algorithm, Schedule) and algorithms.known(algorithm) == "auto":
+        return None
+    return plan.schedule(algorithm)
+
+
+def carry_out(plan: plans.Plan, schedule: Schedule | None, out: Sequence[Array]) -> None:
+    if schedule is None:
+        plan.direct(out)
         return
-    if len(out) != len(inputs):
-        raise ValueError(f"out has {len(out)} arrays for {len(inputs)} ranks")
-    for rank, array in enumerate(out):
-        fits = isinstance(array, np.ndarray) and (array.shape, array.dtype) == (shape, dtype)
-        if not fits or not array.flags.writeable:
-            raise ValueError(f"out[{rank}] must be a writable {dtype} array of shape {shape}")
-        if any(np.shares_memory(array, other) for other in [*inputs, *out[:rank]]):
-            raise ValueError(f"out[{rank}] overlaps an input or another output")
+    held = [plan.cut(rank, schedule.chunks) for rank in range(plan.ranks)]
+    with np.errstate(all="ignore"):  # Overflow and NaN are results.
+        execute(schedule, held, plan.combine)
+        for rank, target in enumerate(out):
+            plan.join(rank, held[rank], target)
 
 
-def _join(chunks: dict[int, Array], axis: int) -> Array:
-    return np.concatenate([chunks[index] for index in sorted(chunks)], axis)
-
-
-def _deliver(results: list[Array], out: Sequence[Array] | None) -> list[Array]:
-    if out is None:
-        return results
-    for target, result in zip(out, results, strict=True):
-        target[...] = result
-    return list(out)
+def _run(plan: plans.Plan, algorithm: str | Schedule, out: Sequence[Array] | None) -> list[Array]:
+    results = arguments.outputs(out, plan.inputs, [(shape, plan.dtype) for shape in plan.shapes])
+    carry_out(plan, choose(plan, algorithm), results)
+    return results

@@ -1,37 +1,51 @@
-"""Ring schedules: every rank sends only to the next one."""
+"""Ring: every rank sends only to the next one. It moves the fewest bytes, in the most rounds."""
 
 from __future__ import annotations
 
-from functools import lru_cache
+from fractions import Fraction
 
+from distcheck.reference.collectives.cost import Cost
 from distcheck.reference.collectives.schedule import Schedule, Send
 
 
-def _lap(ranks: int, *, first: int, reduce: bool) -> tuple[tuple[Send, ...], ...]:
+def _lap(ranks: int, *, first: int, reduce: bool) -> Schedule:
     """Rank r starts chunk r + `first` round the ring, then passes on whatever it last received."""
-    return tuple(
+    rounds = tuple(
         tuple(Send(r, (r + 1) % ranks, (r + first - step) % ranks, reduce) for r in range(ranks))
         for step in range(ranks - 1)
     )
-
-
-@lru_cache(maxsize=32)
-def all_gather(ranks: int) -> Schedule:
-    """Rank r starts with chunk r. Takes n - 1 rounds."""
-    return Schedule(ranks, ranks, _lap(ranks, first=0, reduce=False))
-
-
-@lru_cache(maxsize=32)
-def all_reduce(ranks: int) -> Schedule:
-    """One lap leaves rank r with the total of chunk r, and a second shares the totals.
-
-    Takes 2(n - 1) rounds, in which each rank sends 2(n - 1)/n times its buffer. Each total is
-    computed once, so all ranks end with the same bits.
-    """
-    return Schedule(ranks, ranks, _lap(ranks, first=-1, reduce=True) + all_gather(ranks).rounds)
+    return Schedule(ranks, ranks, rounds)
 
 
 def broadcast(ranks: int, root: int) -> Schedule:
     """The root's whole buffer goes round once. Takes n - 1 rounds."""
     hops = (Send((root + i) % ranks, (root + i + 1) % ranks, 0) for i in range(ranks - 1))
     return Schedule(ranks, 1, tuple((hop,) for hop in hops))
+
+
+def all_gather(ranks: int) -> Schedule:
+    """Rank r starts with chunk r. Takes n - 1 rounds."""
+    return _lap(ranks, first=0, reduce=False)
+
+
+def all_reduce(ranks: int) -> Schedule:
+    """One lap leaves rank r with the total of chunk r, and a second shares the totals."""
+    totals = _lap(ranks, first=-1, reduce=True)
+    return Schedule(ranks, ranks, totals.rounds + all_gather(ranks).rounds)
+
+
+def all_to_all(ranks: int) -> Schedule:
+    """In round k each rank sends straight to the one k places on.
+
+    This is the exception to the ring's rule: passing chunks on would move n/2 times the bytes.
+    """
+    rounds = tuple(
+        tuple(Send(r, (r + k) % ranks, r * ranks + (r + k) % ranks) for r in range(ranks))
+        for k in range(1, ranks)
+    )
+    return Schedule(ranks, ranks * ranks, rounds)
+
+
+def cost(ranks: int) -> Cost:
+    """2(n - 1) rounds, and 2(n - 1)/n buffers."""
+    return Cost(2 * (ranks - 1), Fraction(2 * (ranks - 1), ranks), 2 * (ranks - 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -32,9 +32,19 @@ def execute(
 ) -> None:
     """Runs `schedule` on `held[rank][chunk]`. Entries are replaced, and never written into."""
     for sends in schedule.rounds:
-        in_flight = [held[send.source][send.chunk] for send in sends]
-        for send, message in zip(sends, in_flight, strict=True):
-            if send.reduce:
-                assert combine is not None
-                message = combine(message, held[send.target][send.chunk])
-            held[send.target][send.chunk] = message
+        step(sends, held, combine)
+
+
+def step(
+    sends: Sequence[Send], held: list[dict[int, T]], combine: Callable[[T, T], T] | None
+) -> None:
+    """Runs one round. What arrives at one chunk is reduced in the order of `sends`."""
+    in_flight = [held[source][chunk] for source, _, chunk, _ in sends]
+    for (source, target, chunk, reduce), message in zip(sends, in_flight, strict=True):
+        if reduce:
+            assert combine is not None
+            # The lower rank's operand comes first. Two ranks that swap values then compute the same
+            # bits, even where the operands' order shows, as in min(0.0, -0.0).
+            own = held[target][chunk]
+            message = combine(message, own) if source < target else combine(own, message)
+        held[target][chunk] = message

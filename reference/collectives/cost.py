@@ -1,0 +1,53 @@
+"""The cost model: a round takes one latency, plus the time that its busiest rank needs.
+
+A rank can send and receive at once, each at the full bandwidth. Arithmetic is free.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from fractions import Fraction
+
+from distcheck.reference.collectives.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Amounts are in buffers. A buffer is all of a schedule's chunks, which count as equal."""
+
+    rounds: int
+    volume: Fraction | int
+    """What the busiest rank of each round sends or receives, added up over the rounds."""
+    traffic: Fraction | int
+    """What all ranks send together."""
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(
+            self.rounds + other.rounds, self.volume + other.volume, self.traffic + other.traffic
+        )
+
+    def seconds(self, size: float, latency: float, bandwidth: float) -> float:
+        """The time for a buffer of `size` bytes, from seconds per round and bytes per second."""
+        if not (size >= 0 and latency >= 0 and bandwidth > 0):
+            raise ValueError("size and latency cannot be negative, and bandwidth must be positive")
+        return self.rounds * latency + float(self.volume) * size / bandwidth
+
+
+def count_cost(schedule: Schedule) -> Cost:
+    """Counts the rounds and bytes of any schedule."""
+    rounds = volume = traffic = 0
+    for sends in schedule.rounds:
+        if moves := [send for send in sends if send.source != send.target]:
+            sent = Counter(send.source for send in moves)
+            received = Counter(send.target for send in moves)
+            rounds += 1
+            volume += max(*sent.values(), *received.values())
+            traffic += len(moves)
+    chunks = max(schedule.chunks, 1)  # A permutation may move nothing.
+    return Cost(rounds, Fraction(volume, chunks), Fraction(traffic, chunks))
+
+
+def doublings(ranks: int) -> int:
+    """How often 1 must be doubled to reach `ranks`: the ceiling of its binary logarithm."""
+    return (ranks - 1).bit_length()
