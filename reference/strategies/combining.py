@@ -10,6 +10,8 @@ from distcheck.reference import collectives
 from distcheck.reference.tensor.core import IndexedSlices, Tensor, to_array
 from distcheck.reference.values import Mirrored
 
+DEFAULT_ALGORITHM = "ring"
+
 
 class ReduceOp(enum.Enum):
     SUM = "SUM"
@@ -20,23 +22,27 @@ def as_reduce_op(op: ReduceOp | str) -> ReduceOp:
     return op if isinstance(op, ReduceOp) else ReduceOp(op.upper())
 
 
-def all_reduce(op: ReduceOp | str, parts: Sequence[Any]) -> list[Any]:
+def all_reduce(
+    op: ReduceOp | str, parts: Sequence[Any], algorithm: str = DEFAULT_ALGORITHM
+) -> list[Any]:
     """Returns each replica's copy of the element-wise sum or mean of `parts`."""
     op = as_reduce_op(op)
     if isinstance(parts[0], IndexedSlices):
         # Repeated indices add up, so sparse values are summed by listing all of their rows.
-        rows = all_gather([part.values for part in parts], 0)
-        indices = all_gather([part.indices for part in parts], 0)
+        rows = all_gather([part.values for part in parts], 0, algorithm)
+        indices = all_gather([part.indices for part in parts], 0, algorithm)
         return [
             IndexedSlices(x / len(parts) if op is ReduceOp.MEAN else x, at, parts[0].dense_shape)
             for x, at in zip(rows, indices, strict=True)
         ]
     arrays = [to_array(part) for part in parts]
-    return [Tensor(array) for array in collectives.all_reduce(arrays, op.name.lower())]
+    totals = collectives.all_reduce(arrays, op.name.lower(), algorithm=algorithm)
+    return [Tensor(array) for array in totals]
 
 
-def all_gather(parts: Sequence[Any], axis: int) -> list[Tensor]:
-    return [Tensor(x) for x in collectives.all_gather([to_array(part) for part in parts], axis)]
+def all_gather(parts: Sequence[Any], axis: int, algorithm: str = DEFAULT_ALGORITHM) -> list[Tensor]:
+    arrays = [to_array(part) for part in parts]
+    return [Tensor(x) for x in collectives.all_gather(arrays, axis, algorithm=algorithm)]
 
 
 class ReductionToOneDevice:
@@ -52,4 +58,4 @@ class ReductionToOneDevice:
 
     def broadcast(self, tensor: Any, destinations: Any) -> Mirrored:
         copies = [to_array(tensor) for _ in getattr(destinations, "values", [destinations])]
-        return Mirrored(map(Tensor, collectives.broadcast(copies)))
+        return Mirrored(map(Tensor, collectives.broadcast(copies, algorithm=DEFAULT_ALGORITHM)))

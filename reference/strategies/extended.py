@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from distcheck.reference import context
+from distcheck.reference.collectives import algorithms
 from distcheck.reference.strategies import combining
-from distcheck.reference.strategies.combining import ReduceOp
+from distcheck.reference.strategies.combining import DEFAULT_ALGORITHM, ReduceOp
 from distcheck.reference.strategies.replica_context import ReplicaContext
 from distcheck.reference.strategies.turns import Meet, take_turns
 from distcheck.reference.tensor import nest
@@ -33,8 +34,11 @@ class StrategyExtended:
     worker = 0
     """How many processes take part, and which of them this is."""
 
-    def __init__(self, strategy: Any, devices: Sequence[str]) -> None:
+    def __init__(
+        self, strategy: Any, devices: Sequence[str], algorithm: str = DEFAULT_ALGORITHM
+    ) -> None:
         self.strategy = strategy
+        self.algorithm = algorithms.known(algorithm)
         self.worker_devices = self.parameter_devices = tuple(devices)
 
     def create_variable(self, declaration: Declaration, initial: Array) -> Variable:
@@ -99,7 +103,11 @@ class StrategyExtended:
     def reduce_to(
         self, reduce_op: ReduceOp | str, value: Any, destinations: Any, options: Any = None
     ) -> Any:
-        return self._collective("reduce", functools.partial(combining.all_reduce, reduce_op), value)
+        return self._collective(
+            "reduce",
+            functools.partial(combining.all_reduce, reduce_op, algorithm=self.algorithm),
+            value,
+        )
 
     def batch_reduce_to(
         self, reduce_op: ReduceOp | str, value_destination_pairs: Any, options: Any = None
@@ -107,7 +115,9 @@ class StrategyExtended:
         return [self.reduce_to(reduce_op, *pair) for pair in value_destination_pairs]
 
     def gather_to(self, value: Any, axis: int) -> Any:
-        return self._collective("gather", lambda parts: combining.all_gather(parts, axis), value)
+        return self._collective(
+            "gather", lambda parts: combining.all_gather(parts, axis, self.algorithm), value
+        )
 
     def first_replica(self, value: Any) -> Any:
         """Returns the part of `value` that belongs to global replica 0."""

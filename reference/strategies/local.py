@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from distcheck.reference import collectives
 from distcheck.reference.strategies.base import Strategy
+from distcheck.reference.strategies.combining import DEFAULT_ALGORITHM
 from distcheck.reference.strategies.extended import StrategyExtended
 from distcheck.reference.tensor.core import Array
 from distcheck.reference.variables.base import (
@@ -24,7 +25,7 @@ from distcheck.reference.variables.distributed import (
 class MirroredExtended(StrategyExtended):
     def create_variable(self, declaration: Declaration, initial: Array) -> Variable:
         proposed = self.everyone("a new variable", [initial for _ in self.worker_devices])
-        agreed = collectives.broadcast(proposed)
+        agreed = collectives.broadcast(proposed, algorithm=self.algorithm)
         on_read = declaration.synchronization is VariableSynchronization.ON_READ
         kind = SyncOnReadVariable if on_read else MirroredVariable
         return kind(declaration, [agreed[replica] for replica in self.replica_ids], self.strategy)
@@ -33,8 +34,8 @@ class MirroredExtended(StrategyExtended):
 class MirroredStrategy(Strategy):
     """A replica on each device, with its own copy of every variable."""
 
-    def __init__(self, devices: Sequence[str]) -> None:
-        super().__init__(MirroredExtended(self, devices))
+    def __init__(self, devices: Sequence[str], *, algorithm: str = DEFAULT_ALGORITHM) -> None:
+        super().__init__(MirroredExtended(self, devices, algorithm))
 
 
 class CentralExtended(StrategyExtended):
@@ -49,8 +50,14 @@ class CentralExtended(StrategyExtended):
 class CentralStorageStrategy(Strategy):
     """A replica on each compute device, and one copy of every variable."""
 
-    def __init__(self, compute_devices: Sequence[str], parameter_device: str) -> None:
-        super().__init__(CentralExtended(self, compute_devices))
+    def __init__(
+        self,
+        compute_devices: Sequence[str],
+        parameter_device: str,
+        *,
+        algorithm: str = DEFAULT_ALGORITHM,
+    ) -> None:
+        super().__init__(CentralExtended(self, compute_devices, algorithm))
         self.extended.parameter_devices = (parameter_device,)
 
 

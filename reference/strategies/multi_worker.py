@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from distcheck.reference.strategies.base import Strategy
+from distcheck.reference.strategies.combining import DEFAULT_ALGORITHM
 from distcheck.reference.strategies.local import MirroredExtended
 from distcheck.reference.strategies.turns import require_agreement
 from distcheck.reference.tensor.errors import UnavailableError
@@ -42,8 +43,8 @@ class Cluster:
 
 
 class MultiWorkerExtended(MirroredExtended):
-    def __init__(self, strategy: Strategy, cluster: Cluster, worker: int) -> None:
-        super().__init__(strategy, [f"/job:worker/task:{worker}"])
+    def __init__(self, strategy: Strategy, cluster: Cluster, worker: int, algorithm: str) -> None:
+        super().__init__(strategy, [f"/job:worker/task:{worker}"], algorithm)
         self.cluster, self.worker, self.workers = cluster, worker, cluster.workers
 
     def everyone(self, purpose: str, local: Sequence[Any]) -> list[Any]:
@@ -53,5 +54,7 @@ class MultiWorkerExtended(MirroredExtended):
 class MultiWorkerMirroredStrategy(Strategy):
     """One worker's view. It differs from `MirroredStrategy` only in whom `everyone` reaches."""
 
-    def __init__(self, cluster: Cluster, worker: int) -> None:
-        super().__init__(MultiWorkerExtended(self, cluster, worker))
+    def __init__(
+        self, cluster: Cluster, worker: int, *, algorithm: str = DEFAULT_ALGORITHM
+    ) -> None:
+        super().__init__(MultiWorkerExtended(self, cluster, worker, algorithm))
