@@ -3,6 +3,8 @@
 Each mutant is one change to one module of the reference's strategies or variables. It runs in a
 fresh fork, against the checks on every kind of reference strategy. Exits 1 if fewer than 95% are
 noticed, or if a survivor has no explanation in survivors.toml.
+
+The collective kernels are left alone: checks reach few of them, and they have proofs of their own.
 """
 
 from __future__ import annotations
@@ -217,6 +219,7 @@ def _coverage() -> dict[Line, list[Job]]:
             for c in able
             if CASES[c].check not in earlier or CASES[c] in CASES[c].check.cases[:2]
         ]
+    by_subject = [[job for job in jobs if job[0] == s] for s in range(len(SUBJECTS))]
     reached: set[Line] = set()
 
     def trace(frame: FrameType, *_: object) -> Any:
@@ -231,7 +234,7 @@ def _coverage() -> dict[Line, list[Job]]:
     sys.settrace(trace)
     for job, verdict in _execute(jobs):
         assert verdict["status"] == "pass", (job, verdict)
-        own = [other for other in jobs if other[0] == job[0]]
+        own = by_subject[job[0]]
         for line in list(reached):  # A subject's first job builds it, for all its others too.
             found.setdefault(line, []).extend(own if job == own[0] else [job])
         reached.clear()
