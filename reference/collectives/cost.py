@@ -39,8 +39,8 @@ def count_cost(schedule: Schedule) -> Cost:
     rounds = volume = traffic = 0
     for sends in schedule.rounds:
         if moves := [send for send in sends if send.source != send.target]:
-            sent = Counter(send.source for send in moves)
-            received = Counter(send.target for send in moves)
+            sent = Counter([send.source for send in moves])
+            received = Counter([send.target for send in moves])
             rounds += 1
             volume += max(*sent.values(), *received.values())
             traffic += len(moves)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -39,8 +39,8 @@ def exact(values: Sequence[ArrayLike], op: str = "sum") -> Array:
 
 def precision(dtype: DType) -> Any:
     """Returns the `finfo` of any float dtype, or of the parts of a complex one."""
-    finfo: Any = ml_dtypes.finfo if dtype.name == "bfloat16" else np.finfo
-    return finfo(dtype.type)
+    home = importlib.import_module("ml_dtypes") if dtype.name == "bfloat16" else np
+    return home.finfo(dtype.type)
 
 
 def widen(array: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -18,13 +18,25 @@ class Send(NamedTuple):
     reduce: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Schedule:
     """Rounds of sends. Those of one round happen at once: each reads the state before it."""
 
     ranks: int
     chunks: int
     rounds: tuple[tuple[Send, ...], ...]
+
+    def __init__(self, ranks: int, chunks: int, rounds: Iterable[Iterable[Send]]) -> None:
+        """Any iterables will do for `rounds`, and a plain tuple for a `Send`."""
+        vars(self).update(ranks=ranks, chunks=chunks, rounds=tuple(map(_round, rounds)))
+
+
+def _round(sends: Iterable[Send]) -> tuple[Send, ...]:
+    found = tuple(sends)
+    try:
+        return found if {*map(type, found)} <= {Send} else tuple(Send(*send) for send in found)
+    except TypeError as error:
+        raise TypeError(f"a round must be a list of Send, not {sends!r:.80}") from error
 
 
 def execute(

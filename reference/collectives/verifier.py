@@ -72,8 +72,6 @@ def verify(
     except ValueError as error:
         raise ScheduleError(str(error)) from None
     held = [dict.fromkeys(goal.start(r), _Symbol(1 << r, tree=r)) for r in range(ranks)]
-    if not isinstance(schedule.rounds, Sequence):
-        raise ScheduleError(f"the rounds are a {type(schedule.rounds).__name__}, not a sequence")
     for number, sends in enumerate(schedule.rounds, 1):
         _, targets, places = _columns(sends, number, ranks, chunks)
         try:
@@ -94,8 +92,6 @@ def _combine(number: int, a: _Symbol, b: _Symbol) -> _Symbol:
 
 def _columns(sends: Sequence[Send], number: int, ranks: int, chunks: int) -> list[Sequence[int]]:
     """Returns the sources, targets and chunks of a round, once all are found to be in range."""
-    if not isinstance(sends, Sequence) or not all(issubclass(t, Send) for t in {*map(type, sends)}):
-        raise ScheduleError(f"round {number} is not a sequence of Send: {sends!r:.100}")
     columns: list[Sequence[int]] = [[send[field] for send in sends] for field in range(3)]
     limits = {"source": ranks, "target": ranks, "chunk": chunks}
     for (field, limit), column in zip(limits.items(), columns, strict=True):
