@@ -136,3 +136,25 @@ def test_workers_that_disagree_are_named():
         ]
     for meeting in meetings:
         assert "worker 0 is at sum, worker 1 is at max" in str(meeting.exception())
+
+
+@pytest.mark.parametrize("algorithm", collectives.ALGORITHMS)
+def test_a_strategy_runs_the_algorithm_that_it_is_given(monkeypatch, algorithm):
+    def step():
+        context = tf.distribute.get_replica_context()
+        mine = tf.reshape(context.replica_id_in_sync_group, [1])
+        return context.all_reduce("SUM", context.all_gather(mine, 0))
+
+    def spy(schedule, *arguments):
+        ran.append(schedule)
+        run_schedule(schedule, *arguments)
+
+    ran = []
+    monkeypatch.setattr(operations, "execute", spy)
+    strategy = tf.distribute.MirroredStrategy(list("abcde"), algorithm=algorithm)
+    with strategy.scope():
+        tf.Variable(1.0)
+    results = strategy.experimental_local_results(strategy.run(step))
+    assert [x.numpy().tolist() for x in results] == [[0, 5, 10, 15, 20]] * 5
+    used = ("broadcast", "all_gather", "all_reduce")
+    assert ran == [collectives.schedule_for(algorithm, 5, name) for name in used]
