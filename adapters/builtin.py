@@ -33,6 +33,12 @@ def nccl(tf: Any, devices: list[str]) -> Any:
     return tf.distribute.MirroredStrategy(devices, tf.distribute.NcclAllReduce())
 
 
+def reference_ops(tf: Any, devices: list[str]) -> Any:
+    from distcheck.adapters.cross_device_ops import ReferenceCrossDeviceOps  # Imports TensorFlow.
+
+    return tf.distribute.MirroredStrategy(devices, ReferenceCrossDeviceOps())
+
+
 def central_storage(tf: Any, devices: list[str]) -> Any:
     return tf.distribute.experimental.CentralStorageStrategy(devices, "/cpu:0")
 
@@ -107,6 +113,8 @@ class Builtin:
     gpu_only: bool = False
     layout: Callable[[int], dict[str, Any]] = lambda replicas: {}
     """Its processes, as fields of a `Subject`."""
+    base: str = ""
+    """The built-in, without `tf.`, whose known deviations it inherits as a user's subclass does."""
 
 
 def _one_each(replicas: int) -> dict[str, Any]:
@@ -133,6 +141,9 @@ _REAL = {
     ),
     "mirrored.nccl": Builtin(
         "mirrored", nccl, "MirroredStrategy with NcclAllReduce (needs --gpu)", gpu_only=True
+    ),
+    "mirrored.reference_ops": Builtin(
+        "mirrored", reference_ops, "MirroredStrategy with ReferenceCrossDeviceOps", base="mirrored"
     ),
     "central_storage": Builtin("central_storage", central_storage, "CentralStorageStrategy"),
     "multi_worker": Builtin(

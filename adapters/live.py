@@ -90,7 +90,7 @@ def bring_up(subject: Subject) -> Live:
             strategy = entry.build(tf, _devices(tf, subject))
         except tf.errors.OpError as error:
             raise CannotRun(f"{subject.name} could not start: {describe_error(error)}") from None
-        kind, known = entry.kind, ""
+        kind, known = entry.kind, entry.base
     remote = bool(subject.worker_servers and not subject.parameter_servers)
     traits = capabilities.Traits(
         kind,
