@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from distcheck.adapters.subjects import CannotRun
-from distcheck.conformance.options import equiv, suite
+from distcheck.conformance.options import equiv, kernels, suite
 from distcheck.conformance.options.common import EXIT_CODES
 from distcheck.reports.values import printable
 
@@ -27,6 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     suite.add(commands)
     equiv.add(commands)
+    kernels.add(commands)
     return parser
 
 

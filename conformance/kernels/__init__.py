@@ -1,0 +1,1 @@
+"""What `distcheck kernels` and `distcheck bench` run, each part in a child process."""

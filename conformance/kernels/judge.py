@@ -1,0 +1,229 @@
+"""Calls a function on one sample, and holds what it does against the oracle."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distcheck.conformance.kernels.cases import Fault, raised
+from distcheck.conformance.kernels.samples import Sample, arrange
+from distcheck.reference.collectives import error_bound, exact, within
+from distcheck.reference.collectives.arguments import Array
+from distcheck.reference.collectives.oracle import widen
+
+REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter")
+_MOST_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    """Takes the values, and by keyword those of `op`, `root` and `out` that are in `takes`."""
+    collective: str
+    takes: frozenset[str]
+
+    @property
+    def reduces(self) -> bool:
+        return self.collective in REDUCTIONS
+
+
+def options_of(collective: str) -> frozenset[str]:
+    """The arguments, besides the values, that a kernel for `collective` is given if it has them."""
+    has = {
+        "op": collective in REDUCTIONS,
+        "root": collective in ("reduce", "broadcast"),
+        "out": True,
+    }
+    return frozenset(name for name in has if has[name])
+
+
+class _Due(NamedTuple):
+    """What one rank must receive."""
+
+    value: Array
+    bound: Array
+    column: Array | None = None
+    """For a reduction, which column of the sample each element comes from."""
+
+
+class _Call:
+    """The inputs of one call, and what is due to each rank."""
+
+    def __init__(self, kernel: Kernel, sample: Sample) -> None:
+        self.kernel, self.sample = kernel, sample
+        self.root = sample.ranks // 2 if "root" in kernel.takes else 0
+        self.columns, index = sample.draw()
+        self.originals = [np.array(row[index]) for row in self.columns]
+        if kernel.collective == "all_gather" and sample.layout != "one array on all ranks":
+            self.originals = [x[rank % 3 :] for rank, x in enumerate(self.originals)]
+        self.inputs = [arrange(x.copy(), sample.layout, r) for r, x in enumerate(self.originals)]
+        if sample.layout == "one array on all ranks":
+            self.inputs = self.inputs[:1] * sample.ranks
+        self.due = self._reduced(index) if kernel.reduces else self._moved()
+
+    def _reduced(self, index: Array) -> dict[int, _Due]:
+        ranks, rows, op = self.sample.ranks, list(self.columns), self.sample.op
+        value, bound = exact(rows, op), error_bound(rows, op)
+        if self.kernel.collective == "reduce_scatter":
+            parts = enumerate(np.array_split(index, ranks))
+            return {rank: _Due(value[part], bound[part], part) for rank, part in parts}
+        due = _Due(np.asarray(value[index]), np.asarray(bound[index]), index)
+        receivers = [self.root] if self.kernel.collective == "reduce" else range(ranks)
+        return dict.fromkeys(receivers, due)
+
+    def _moved(self) -> dict[int, _Due]:
+        ranks = self.sample.ranks
+        if self.kernel.collective == "broadcast":
+            values = [self.originals[self.root]] * ranks
+        elif self.kernel.collective == "all_gather":
+            values = [np.concatenate(self.originals)] * ranks
+        else:
+            parts = [np.array_split(array, ranks) for array in self.originals]
+            values = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        return {rank: _Due(x, np.broadcast_to(0, x.shape)) for rank, x in enumerate(values)}
+
+    def make(self, out: list[Array] | None = None) -> dict[int, Array]:
+        """Calls the kernel, and returns the results that are due once their form is right."""
+        options = {"op": self.sample.op, "root": self.root, "out": out}
+        given = {k: v for k, v in options.items() if k in self.kernel.takes and v is not None}
+        values = list(self.inputs)
+        try:
+            returned = self.kernel.function(values, **given)
+        except BaseException as error:
+            raise raised(error) from None
+        results = self._one_per_rank(returned)
+        self._require_inputs_unchanged(values)
+        return results
+
+    def _one_per_rank(self, returned: Any) -> dict[int, Array]:
+        ranks = self.sample.ranks
+        stacked = isinstance(returned, np.ndarray) and returned.ndim > len(self.sample.shape)
+        if not stacked and not isinstance(returned, list | tuple):
+            raise Fault(f"it returned {type(returned).__name__}, not a list of one array per rank")
+        if len(returned) != ranks:
+            raise Fault(f"it returned {len(returned)} results for {ranks} ranks")
+        for rank in self.due:
+            if not isinstance(returned[rank], np.ndarray | np.generic):
+                raise Fault(f"rank {rank} got {type(returned[rank]).__name__}, not a NumPy array")
+        return {rank: np.asarray(returned[rank]) for rank in self.due}
+
+    def _require_inputs_unchanged(self, values: list[Array]) -> None:
+        if list(map(id, values)) != list(map(id, self.inputs)):
+            raise Fault("it changed the list of inputs that it was given")
+        for rank, (now, before) in enumerate(zip(self.inputs, self.originals, strict=True)):
+            if (now.shape, now.dtype) != (before.shape, before.dtype):
+                raise Fault(f"it changed the shape or dtype of the input of rank {rank}")
+            if (at := _first(~_same_bits(now, before))) is not None:
+                what = f"it changed the input of rank {rank}, at {list(at)}"
+                raise Fault(what, before=str(before[at]), after=str(now[at]))
+
+    def require_right(self, results: dict[int, Array]) -> None:
+        for rank, got in results.items():
+            self._require_due(rank, got)
+        if self.kernel.collective in ("all_reduce", "all_gather", "broadcast"):
+            for rank, got in results.items():
+                if (at := _first(~_same_bits(got, results[0]))) is not None:
+                    what = f"ranks 0 and {rank} are not bitwise equal, at {list(at)}"
+                    raise Fault(what, got=f"{results[0][at]!s} and {got[at]!s}")
+        others = {f"the input of rank {rank}": array for rank, array in enumerate(self.inputs)}
+        for rank, got in results.items():
+            for name, other in others.items():
+                if np.shares_memory(got, other):
+                    raise Fault(f"the result of rank {rank} shares memory with {name}")
+            others[f"the result of rank {rank}"] = got
+
+    def _require_due(self, rank: int, got: Array) -> None:
+        due = self.due[rank]
+        for what in ("shape", "dtype"):
+            expected, found = getattr(due.value, what), getattr(got, what)
+            if expected != found:
+                raise Fault(
+                    f"rank {rank} got the wrong {what}", expected=str(expected), got=str(found)
+                )
+        # Most elements of most results are the oracle's or close, and this finds them quickly.
+        wrong = np.asarray(got != due.value)
+        wrong[wrong] = ~within(got[wrong], due.value[wrong], due.bound[wrong])
+        if (at := _first(wrong)) is None:
+            return
+        what = f"rank {rank} is wrong at {list(at)} ({wrong.sum():,} of {wrong.size:,} are wrong)"
+        bound = due.bound[at]
+        margin = f" ± {np.format_float_scientific(bound, 2)}" if bound else ""
+        terms = None if due.column is None else self.columns[:, due.column[at]]
+        symptom = (
+            "" if terms is None else _symptom(terms, self.sample.op, got[at], due.value[at], bound)
+        )
+        raise Fault(
+            what,
+            inputs="" if terms is None else _listed(terms),
+            expected=f"{due.value[at]!s}{margin}",
+            got=f"{got[at]!s}{symptom}",
+        )
+
+
+def judge(kernel: Kernel, sample: Sample) -> None:
+    call = _Call(kernel, sample)
+    call.require_right(call.make())
+
+
+def judge_out(kernel: Kernel, sample: Sample) -> None:
+    """Results go into `out`, whatever it held and however it is laid out."""
+    call = _Call(kernel, sample)
+    models = [call.due.get(rank, call.due[call.root]).value for rank in range(sample.ranks)]
+    out = [arrange(np.full_like(x, 77), sample.layout, rank) for rank, x in enumerate(models)]
+    results = call.make(list(out))
+    for rank, got in results.items():
+        if got.shape != out[rank].shape or not _same_bits(got, out[rank]).all():
+            raise Fault(f"out[{rank}] does not hold the result of rank {rank}")
+    call.require_right({rank: out[rank] for rank in results})
+
+
+def judge_reuse(kernel: Kernel, sample: Sample) -> None:
+    """A later call, on the same arrays with other numbers, leaves earlier results as they were."""
+    first = _Call(kernel, sample)
+    results = first.make()
+    first.require_right(results)
+    kept = {rank: got.copy() for rank, got in results.items()}
+    second = _Call(kernel, dataclasses.replace(sample, seed=1))
+    for reused, numbers in zip(first.inputs, second.inputs, strict=True):
+        reused[...] = numbers
+    second.inputs = first.inputs
+    second.require_right(second.make())
+    for rank, got in results.items():
+        if not _same_bits(got, kept[rank]).all():
+            raise Fault(f"a second call overwrote the result that rank {rank} had from the first")
+
+
+def _same_bits(a: Array, b: Array) -> Array:
+    """Compares by value and sign: a longdouble has padding, and one NaN is as good as another."""
+    if a.dtype.kind in "iu":
+        return np.asarray(a == b)
+    if a.dtype.kind == "c":
+        return np.asarray(_same_bits(a.real, b.real) & _same_bits(a.imag, b.imag))
+    return np.asarray((a == b) & (np.signbit(a) == np.signbit(b)) | np.isnan(a) & np.isnan(b))
+
+
+def _first(mask: Array) -> tuple[int, ...] | None:
+    return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape))) if mask.any() else None
+
+
+def _listed(terms: Sequence[Any] | Array) -> str:
+    return "  ".join(map(str, terms[:_MOST_SHOWN])) + "  ..." * (len(terms) > _MOST_SHOWN)
+
+
+def _symptom(terms: Array, op: str, got: Any, expected: Any, bound: Any) -> str:
+    """Names the one rank, if there is one, whose loss or doubling explains a wrong sum or mean."""
+    if op not in ("sum", "mean"):
+        return ""
+    got, expected, terms = (widen(np.asarray(x)) * np.longdouble(1) for x in (got, expected, terms))
+    shares = terms / len(terms) if op == "mean" else terms
+    causes = [
+        f" (as if the contribution of rank {rank} were {fate})"
+        for rank, share in enumerate(shares)
+        for fate, sign in [("missing", -1), ("doubled", 1)]
+        if np.isfinite(expected + share) and abs(got - (expected + sign * share)) <= 2 * bound
+    ]
+    return causes[0] if len(causes) == 1 else ""

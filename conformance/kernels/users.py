@@ -1,0 +1,144 @@
+"""In the child: loads a user's kernel, tells a schedule from a function, and runs its cases."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from distcheck.adapters.loading import import_origin
+from distcheck.adapters.subjects import CannotRun, suggest
+from distcheck.conformance.kernels import symbols
+from distcheck.conformance.kernels.arrays import array_cases
+from distcheck.conformance.kernels.cases import KernelCase, perform, raised
+from distcheck.conformance.kernels.child import Message
+from distcheck.conformance.kernels.judge import REDUCTIONS, Kernel, options_of
+from distcheck.conformance.options.kernels import DTYPES, OPS
+from distcheck.reference.collectives import Schedule
+
+_FORMS = (
+    "A schedule is a function of `ranks` that returns a Schedule. A kernel is a function of "
+    "`values`, and perhaps `op`, that returns one array per rank."
+)
+_COUNT_NAMES = {"ranks", "n", "size", "world_size", "num_ranks", "n_ranks", "nranks"}
+_ARRAY_NAMES = {"values", "arrays", "tensors", "inputs", "buffers", "xs"}
+_IMPORT_PATIENCE = 3
+
+
+def check(
+    address: str,
+    collective: str,
+    counts: list[int],
+    dtypes: list[str],
+    ops: list[str],
+    timeout: float,
+) -> Iterator[Message]:
+    origin, _, name = address.rpartition(":")
+    yield {"doing": f"importing {origin}", "seconds": timeout * _IMPORT_PATIENCE}
+    found = _find(origin, name)
+    if isinstance(found, Schedule):
+        yield {"heading": f"a schedule for {collective}, on symbols"}
+        label = f"{collective}, {found.ranks!r} ranks"
+        prove = functools.partial(symbols.remark, lambda _: found, collective, found.ranks, {})
+        yield from perform([KernelCase("proofs", label, prove, patience=3)], timeout)
+        return
+    if not callable(found):
+        raise CannotRun(f"{name} is a {type(found).__name__}. {_FORMS}")
+    parameters = _parameters(found)
+    function = _by_keyword(found, parameters)
+    yield {"case": {"area": "first call", "label": "with a rank count"}, "seconds": timeout}
+    if _is_schedule(function, parameters):
+        takes = _takes(name, parameters, options_of(collective) & {"root"})
+        yield {"heading": f"a schedule for {collective}, on symbols"}
+        cases = symbols.proof_cases(
+            "proofs", function, collective, counts or symbols.RANKS, rooted=bool(takes)
+        )
+    else:
+        cases, about = _array_cases(name, function, parameters, collective, counts, dtypes, ops)
+        yield {"heading": f"a function for {collective}{about}, on arrays"}
+    yield from perform(cases, timeout)
+
+
+def _find(origin: str, name: str) -> Any:
+    sys.argv[:] = [origin]
+    sys.path.insert(0, os.getcwd())
+    try:
+        found = import_origin(origin)
+    except BaseException as error:
+        raise CannotRun(
+            "\n".join([f"cannot import {origin}:", *raised(error).evidence.values()])
+        ) from None
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise CannotRun(f"{origin} has no {name}.{suggest(part, dir(found))}")
+        found = getattr(found, part)
+    return found
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # It is compiled, and does not say.
+        return [inspect.Parameter("first", inspect.Parameter.POSITIONAL_ONLY)]
+
+
+def _by_keyword(
+    function: Callable[..., Any], parameters: list[inspect.Parameter]
+) -> Callable[..., Any]:
+    """Lets `op` and `root` be passed by keyword, even where the function takes them by position."""
+    positional = [p.name for p in parameters[1:] if p.kind is p.POSITIONAL_ONLY]
+
+    def call(first: Any, **options: Any) -> Any:
+        leading = [options.pop(name) for name in positional if name in options]
+        return function(first, *leading, **options)
+
+    return call
+
+
+def _is_schedule(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> bool:
+    """Goes by the first parameter. If that says nothing, tries the function on rank counts."""
+    if not parameters or parameters[0].name in _ARRAY_NAMES:
+        return False
+    if parameters[0].name in _COUNT_NAMES or parameters[0].annotation in (int, "int"):
+        return True
+    options = {p.name: 0 for p in parameters if p.name == "root"}
+    for ranks in (4, 3, 2, 1):
+        with contextlib.suppress(BaseException):
+            if isinstance(function(ranks, **options), Schedule):
+                return True
+    return False
+
+
+def _takes(
+    name: str, parameters: list[inspect.Parameter], offered: Collection[str]
+) -> frozenset[str]:
+    """Returns which of the `offered` arguments a function has, if it needs no others."""
+    if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
+        raise CannotRun(f"{name} takes no positional argument. {_FORMS}")
+    for p in parameters[1:]:
+        optional = p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        if not optional and p.name not in {*offered} - {"out"}:
+            raise CannotRun(f"{name} needs `{p.name}`, which has no default. {_FORMS}")
+    return frozenset(p.name for p in parameters[1:] if p.name in offered)
+
+
+def _array_cases(
+    name: str,
+    function: Callable[..., Any],
+    parameters: list[inspect.Parameter],
+    collective: str,
+    counts: list[int],
+    dtypes: list[str],
+    ops: list[str],
+) -> tuple[Iterator[KernelCase], str]:
+    reduces = collective in REDUCTIONS
+    takes = _takes(name, parameters, options_of(collective))
+    if reduces and len(ops) > 1 and "op" not in takes:
+        raise CannotRun(f"{name} has no parameter `op`, so it computes one op: give --op once")
+    ops = (ops or list(OPS if "op" in takes else OPS[:1])) if reduces else ["sum"]
+    cases = array_cases(Kernel(function, collective, takes), ops, dtypes or DTYPES, counts)
+    return cases, f" with {', '.join(ops)}" * reduces
