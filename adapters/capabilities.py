@@ -43,10 +43,14 @@ SERVERS = "servers"
 REMOTE = "remote"
 """The replicas are on devices of another process."""
 INFEED = "infeed"
+KERAS_3 = "keras_3"
+"""Options that Keras 2 does not have, such as gradient accumulation."""
+KERAS_FIT = "keras_fit"
+"""Keras can drive the strategy itself, in `fit`, `evaluate` and `predict`."""
 
 CAPABILITIES = (
     *(REPLICA_CALLS, ALL_REDUCE, ALL_GATHER, MERGE_CALL, VARIABLES, COPIES, SCOPE, GATHER),
-    *(DATASETS, SEVERAL_REPLICAS, LOCAL_REPLICAS, V1, TENSORFLOW),
+    *(DATASETS, SEVERAL_REPLICAS, LOCAL_REPLICAS, V1, TENSORFLOW, KERAS_3, KERAS_FIT),
     *(WORKERS, COORDINATOR, SERVERS, REMOTE, INFEED),
 )
 
@@ -65,6 +69,7 @@ _ONE_DEVICE_PER_PROGRAM = "XLA compiles for one device, and cannot reach variabl
 _ONE_COPY = "The strategy keeps one copy of each variable, which all replicas share."
 
 _NO_SESSION = "The strategy is for eager execution and `tf.function`, and has no session to run in."
+_NO_FIT = "Keras 3 cannot `fit` on several workers, as the clause keras.fit shows."
 _XLA = [
     Lack(ALL_REDUCE, _NO_XLA_COLLECTIVES, (XLA,)),
     Lack(ALL_GATHER, _NO_XLA_COLLECTIVES, (XLA,)),
@@ -102,6 +107,7 @@ class Traits:
     remote: bool
     v1_methods: bool
     v1_class: bool
+    keras_3: bool = False
 
 
 def lacks(traits: Traits) -> list[Lack]:
@@ -116,6 +122,9 @@ def lacks(traits: Traits) -> list[Lack]:
         (REMOTE, traits.remote, "The strategy does not run on another process's devices."),
         (INFEED, traits.kind == "tpu" and not traits.real, "Only ref.tpu has an infeed."),
         (TENSORFLOW, traits.real, "The check is of TensorFlow's own machinery."),
+        (KERAS_3, traits.keras_3, "Keras 2 does not have this option."),
+        (KERAS_FIT, not servers, "Under parameter servers, `fit` takes its data another way."),
+        (KERAS_FIT, not (traits.keras_3 and traits.workers > 1), _NO_FIT),
         (V1, traits.v1_methods, "The strategy does not extend `tf.compat.v1`'s StrategyExtended."),
         (GRAPH, not (servers and traits.real) or traits.v1_class, _NO_SESSION),
         *[(mode, not traits.v1_class, v1_class) for mode in MODES if mode != GRAPH],

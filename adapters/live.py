@@ -92,6 +92,7 @@ def bring_up(subject: Subject) -> Live:
             raise CannotRun(f"{subject.name} could not start: {describe_error(error)}") from None
         kind, known = entry.kind, entry.base
     remote = bool(subject.worker_servers and not subject.parameter_servers)
+    environment = _environment(tf if subject.real else None)
     traits = capabilities.Traits(
         kind,
         int(strategy.num_replicas_in_sync),
@@ -100,6 +101,7 @@ def bring_up(subject: Subject) -> Live:
         remote,
         v1_methods=not subject.real or _extends(strategy, "StrategyExtendedV1"),
         v1_class=kind != "default" and _is_a(strategy, "StrategyV1"),
+        keras_3=not environment.get("keras", "2.").startswith("2."),
     )
     description = {
         "kind": kind,
@@ -107,7 +109,7 @@ def bring_up(subject: Subject) -> Live:
         "base": f"tf.{known}" if known else "",
         "devices": _worker_devices(strategy),
         "lacks": [asdict(lack) for lack in capabilities.lacks(traits)],
-        "environment": _environment(tf if subject.real else None),
+        "environment": environment,
     }
     return Live(tf, strategy, description, tasks.session_target() if subject.servers() else "")
 

@@ -22,6 +22,7 @@ EVERY_MODE = MODES
 ONLY_EAGER = (EAGER,)
 
 Parameters = Mapping[str, Any]
+Declaration = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ def check(
     needs: Collection[str] = (),
     modes: Sequence[str] = USUAL,
     **parameters: Sequence[Any],
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
+) -> Declaration:
     """Declares a clause. The first paragraph of the check's docstring is its sentence.
 
     `source` names what promises it, without the `tf.distribute.` in front. `after` lists the
@@ -118,9 +119,7 @@ def _covering(parameters: Mapping[str, Sequence[Any]], strength: int) -> list[Pa
     return chosen
 
 
-def requiring(
-    *capabilities: str,
-) -> Callable[..., Callable[[Callable[..., None]], Callable[..., None]]]:
+def requiring(*capabilities: str) -> Callable[..., Declaration]:
     """Returns `check` for an area of which every clause needs these capabilities."""
 
     def declare(*args: Any, needs: Collection[str] = (), **options: Any) -> Any:

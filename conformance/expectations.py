@@ -44,7 +44,7 @@ class Expectation(Table):
     """An empty list or range puts no limit."""
 
     cases: Strings = Field(min_length=1)
-    """Each is a clause, or a clause with some or all of its parameters."""
+    """Each is a clause, a clause with some or all of its parameters, or an area: `keras.*`."""
     reason: str = Field(min_length=1)
     kind: Annotated[Literal["bug", "intended"], one_of(["bug", "intended"])] = "bug"
     subjects: Strings = Field(default_factory=list)
@@ -60,6 +60,8 @@ class Expectation(Table):
     @classmethod
     def _name_real_cases(cls, patterns: list[str]) -> list[str]:
         for pattern in patterns:
+            if pattern.endswith(".*") and any(_covers(pattern, case) for case in suite.cases()):
+                continue
             check = suite.checks().get(_parse(pattern)[0])
             if not check or not any(_covers(pattern, case) for case in check.cases):
                 hint = suggest(pattern.partition("[")[0], suite.checks())
@@ -103,7 +105,7 @@ def _parse(pattern: str) -> tuple[str, frozenset[str]]:
 
 def _covers(pattern: str, case: Case) -> bool:
     (clause, wanted), (its_clause, its) = _parse(pattern), _parse(case.id)
-    return clause == its_clause and wanted <= its
+    return clause in (its_clause, f"{its_clause.partition('.')[0]}.*") and wanted <= its
 
 
 def read(path: Path) -> list[Expectation]:
@@ -117,9 +119,12 @@ def read(path: Path) -> list[Expectation]:
 
 @functools.cache
 def shipped() -> list[Expectation]:
-    """TensorFlow's own deviations."""
-    with resources.as_file(resources.files(__package__) / "deviations.toml") as path:
-        return read(path)
+    """TensorFlow's own deviations, and then those of Keras."""
+    entries = []
+    for name in ("deviations.toml", "keras_deviations.toml"):
+        with resources.as_file(resources.files(__package__) / name) as path:
+            entries += read(path)
+    return entries
 
 
 def _newer_than_measured(environment: Mapping[str, str]) -> bool:
@@ -213,8 +218,7 @@ def _without_stale_cases(
         return entry
 
     def is_stale(pattern: str) -> bool:
-        cases = suite.checks()[_parse(pattern)[0]].cases
-        covered = [case for case in cases if entry.covers(case) and _covers(pattern, case)]
+        covered = [case for case in suite.cases() if _covers(pattern, case) and entry.covers(case)]
         found = [results.get((name, case.id, case.mode)) for name in subjects for case in covered]
         return {r and r.status for r in found} - {"unsupported"} == {"unexpected-pass"}
 

@@ -131,7 +131,7 @@ class SubjectCases(pytest.Collector):
         self.subject, self.owner = subject, owner
 
     def collect(self) -> Iterator[CaseItem]:
-        for case in suite.cases():
+        for case in suite.offered(self.config.option.keyword):
             # Left to pytest, an id with brackets would not equal the one that --lf reads back.
             name = f"{case.id}-{case.mode}"
             yield CaseItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}", case=case)

@@ -14,6 +14,9 @@ from distcheck.conformance.checks import AREAS
 INDEPENDENCE = "state.independent"
 """The clause that answers for a case that fails after others but passes alone."""
 
+KERAS = "keras"
+"""The area that is slow, and so runs only when it is asked for."""
+
 
 @functools.cache
 def checks() -> dict[str, Check]:
@@ -50,13 +53,32 @@ def scouts(case: Case) -> list[Case]:
     return [other for other in dict.fromkeys([siblings[0], first_in_mode]) if other is not case]
 
 
-def select(expression: str = "", modes: Collection[str] = ()) -> list[Case]:
+def offered(expression: str = "", *, everything: bool = False) -> list[Case]:
+    """The cases that `-k expression` chooses from: the Keras area only if it names that."""
+    if everything or KERAS in expression.lower():
+        return cases()
+    return [case for case in cases() if not _of_keras(case)]
+
+
+def _of_keras(case: Case) -> bool:
+    """By its module, since an author's own check always runs, whatever its id."""
+    return case.check.address.startswith(f"distcheck.conformance.checks.{KERAS}.")
+
+
+def select(
+    expression: str = "", modes: Collection[str] = (), *, everything: bool = False
+) -> list[Case]:
     """Returns the cases that `-k expression` and `--mode` choose. There is at least one."""
-    pool = [case for case in cases() if not modes or case.mode in modes]
+    pool = offered(expression, everything=everything)
+    pool = [case for case in pool if not modes or case.mode in modes]
     chosen = _matching(expression, pool) if expression.strip() else pool
     if not chosen:
         where = f" in mode {' or '.join(modes)}" if modes else ""
         hint = "" if expression in checks() else suggest(expression, checks())
+        unnamed = expression.strip() and not everything and KERAS not in expression.lower()
+        found = _matching(expression, cases()) if unnamed else []
+        if found and all(map(_of_keras, found)):
+            hint = f" Only the Keras area has such cases: put `{KERAS} and` in front."
         raise CannotRun(f"no case matches -k {expression!r}{where}.{hint}")
     return chosen
 

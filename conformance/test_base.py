@@ -38,6 +38,8 @@ class DistributionTestBase(absltest.TestCase):  # type: ignore[misc]
     """Expectation files."""
     checks: ClassVar[Sequence[str | Path]] = ()
     """Files with checks of your own."""
+    keras: ClassVar[bool] = False
+    """Whether to add the Keras area."""
     timeout: ClassVar[float | None] = None
     """Seconds per case."""
 
@@ -58,7 +60,7 @@ class DistributionTestBase(absltest.TestCase):  # type: ignore[misc]
         load_checks(cls.checks)
         tests: dict[str, Any] = {}
         parameterized.expand(
-            [(case,) for case in suite.cases()],
+            [(case,) for case in suite.offered(everything=cls.keras)],
             name_func=lambda _, __, parameters: _method_name(parameters.args[0]),
             doc_func=lambda *_: None,
             namespace=tests,

@@ -46,6 +46,15 @@ class Trial:
         """The TensorFlow 1 session, where there is one."""
         return self._executor.session
 
+    @property
+    def keras(self) -> Any:
+        """Keras 3, or Keras 2: whichever `tf.keras` is."""
+        return self.tf.keras
+
+    def without_strategy(self) -> Trial:
+        """A trial in the same mode and with no strategy. Its claims are not recorded."""
+        return Trial(self.tf.distribute.get_strategy(), self._executor, self.mode)
+
     # On a replica.
 
     @property

@@ -151,8 +151,9 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 
 def test_list_gives_every_clause_with_its_source(distcheck):
     out = distcheck("list", "clauses").out
-    assert [line for line in out.splitlines() if not line.startswith(" ")] == list(suite.checks())
-    assert out.count("Source: ") == len(suite.checks())
+    clauses = list(dict.fromkeys(case.check.clause for case in suite.offered()))
+    assert [line for line in out.splitlines() if not line.startswith(" ")] == clauses
+    assert out.count("Source: ") == len(clauses)
     assert "tf.central_storage" in distcheck("list").out
     assert "all_reduce.sum[dtype=int32]  eager function" in distcheck("list", "checks").out
 

@@ -14,7 +14,7 @@ PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 def test_there_is_one_item_for_each_case(execute):
     done = execute(*PYTEST, "--distcheck", "ref.mirrored", "--collect-only")
     items = [line for line in done.out.splitlines() if line.startswith("ref.mirrored::")]
-    assert len(set(items)) == len(suite.cases())
+    assert len(set(items)) == len(suite.offered())
 
 
 def test_items_run_beside_the_users_own_tests(execute, tmp_path):
@@ -93,4 +93,4 @@ def test_the_base_class_has_one_test_for_each_case_under_pytest(execute, tmp_pat
         "    factory = 'ref.mirrored'\n"
     )
     done = execute(*PYTEST, "-k", "test_run_args_list")
-    assert f"1 passed, {len(suite.cases()) - 1} deselected" in done.out
+    assert f"1 passed, {len(suite.offered()) - 1} deselected" in done.out

@@ -29,5 +29,12 @@ AREAS = (
     "sharded",
     "shared",
     "remote",
+    "keras.training",
+    "keras.inputs",
+    "keras.losses",
+    "keras.metrics",
+    "keras.optimizers",
+    "keras.layers",
+    "keras.saving",
     "state",
 )

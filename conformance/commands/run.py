@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
         resolve(name, arguments.replicas, gpu=arguments.gpu)
         for name in dict.fromkeys(names or MAIN_JOB)
     ]
-    cases = suite.select(arguments.expression, arguments.mode)
+    cases = suite.select(arguments.expression, arguments.mode, everything=arguments.all)
     files = outputs.Outputs(arguments.json, arguments.html, arguments.junit, arguments.markdown)
     if files == outputs.Outputs():
         files = outputs.Outputs(Path("distcheck-results.json"), Path("distcheck-report.html"))

@@ -33,7 +33,9 @@ def add(commands: Any) -> None:
         metavar="SUBJECT",
         help=f"{SUBJECT} (default: the four one-process strategies and their twins)",
     )
-    run.add_argument("--all", action="store_true", help="add every built-in subject")
+    run.add_argument(
+        "--all", action="store_true", help="add every built-in subject, and the Keras area"
+    )
     subject_options(run)
     selection_options(run)
     run.add_argument("-x", dest="exit_first", action="store_true", help="stop at the first failure")

@@ -1,0 +1,187 @@
+"""The forms of data that `fit`, `evaluate` and `predict` take."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from distcheck.adapters.capabilities import LOCAL_REPLICAS
+from distcheck.conformance.checks.feeding import from_function
+from distcheck.conformance.checks.keras.claims import expect_values
+from distcheck.conformance.checks.keras.line import (
+    in_batches,
+    outcome,
+    table,
+)
+from distcheck.conformance.checks.keras.models import (
+    CALLS,
+    GUIDE,
+    check,
+    compiled,
+    dataset,
+    dense,
+    fit,
+    line,
+    perform,
+    stack,
+)
+from distcheck.conformance.checks.samples import Array
+from distcheck.conformance.trial import Trial, Value
+
+SOURCE = f"tf.keras.Model.fit, {GUIDE}"
+
+
+@check(
+    "keras.dataset",
+    SOURCE,
+    given=("endless", "unknown_length", "distributed", "from_function", "sequence"),
+)
+def datasets(t: Trial, given: str) -> None:
+    """`fit` trains alike on a dataset, a distributed dataset and a `Sequence`."""
+    size = 2 * t.replicas
+    x, y = table(2 * size)
+    batches, finite = in_batches(x, y, size), dataset(t, x, y, size=size)
+
+    class Batches(t.keras.utils.Sequence):  # type: ignore[misc, name-defined]
+        def __len__(self) -> int:
+            return len(batches)
+
+        def __getitem__(self, index: int) -> Any:
+            return batches[index]
+
+    data = {
+        "endless": finite.repeat,
+        "unknown_length": lambda: finite.filter(lambda *_: True),
+        "distributed": lambda: t.strategy.experimental_distribute_dataset(finite),
+        "from_function": lambda: from_function(t, lambda _: dataset(t, x, y, size=2)),
+        "sequence": Batches,
+    }[given]()
+    steps = 2 if given in ("endless", "distributed", "from_function") else None
+    got = fit(t, line(t), data, steps_per_epoch=steps)
+    expect_values(t, got, outcome("fit", x, y, size), steps=2)
+
+
+def uses_of_rows(t: Trial, call: str, count: int, *data: Any, **options: Any) -> Array:
+    """How often one of `CALLS` meets each row of `np.eye(count)` among its features."""
+    uses = t.variable(np.zeros(count, "float32"), aggregation="sum")
+
+    def tally(_: Value, rows: Value) -> Value:
+        uses.assign_add(t.tf.reduce_sum(rows, 0))
+        return t.tf.reduce_sum(rows, 1)
+
+    with t.strategy.scope():
+        same = t.keras.layers.Dense(count, kernel_initializer="identity")
+        model = stack(t, same, shape=(count,), optimizer=t.keras.optimizers.SGD(0.0), loss=tally)
+    got = perform(t, call, model, *data, **options)
+    return np.asarray(got["predictions"].sum(0) if call == "predict" else uses.numpy())
+
+
+@check("keras.shuffle", SOURCE, needs={LOCAL_REPLICAS})
+def shuffle(t: Trial) -> None:
+    """With `shuffle`, every row is still trained on once in each epoch."""
+    size = 2 * t.replicas
+    x = np.eye(3 * size, dtype="float32")
+    uses = uses_of_rows(t, "fit", len(x), x, x, batch_size=size, epochs=2, shuffle=True)
+    t.expect(uses, [2] * len(x), "uses of each row")
+
+
+@check("keras.generator", SOURCE, call=CALLS)
+def generator(t: Trial, call: str) -> None:
+    """Every batch that a Python generator yields is used, once."""
+    count, size = 24, 2 * t.replicas
+    marks = np.eye(count, dtype="float32")
+    batches = ((marks[[i] * size],) * 2 for i in range(count))
+    uses = (uses_of_rows(t, call, count, batches) / size).tolist()
+    # How many are lost depends on how far the input pipeline has read ahead.
+    lost = [i for i, times in enumerate(uses) if not times] or [count]
+    gap = [int(not lost[0] <= i <= lost[-1]) for i in range(count)]
+    t.expect(uses, [1] * count, "uses of each batch", symptoms={"a run of batches is lost": gap})
+
+
+@check("keras.indivisible_batch", SOURCE, call=CALLS, rows=("one_more", "one"))
+def indivisible_batch(t: Trial, call: str, rows: str) -> None:
+    """The size of the batches need not be a multiple of the replica count."""
+    x, y = table(2 * t.replicas + 1 if rows == "one_more" else 1)
+    got = perform(t, call, line(t), x, y, batch_size=len(x))
+    # How the rows of such a batch are weighed in an update is `keras.uneven_batch`.
+    stated = outcome("evaluate" if call == "fit" else call, x, y, len(x))
+    expect_values(t, got, stated, symptoms={"the mean of no rows": {"loss": np.nan}})
+
+
+def expect_decoded(t: Trial, call: str, encode: Any, decode: Any, extra: int = 0) -> None:
+    """Gives the line its features in another form, which the model itself turns back."""
+    size = 2 * t.replicas
+    x, y = table(size + extra)
+
+    class Decoding(t.keras.Model):  # type: ignore[misc, name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.inner = dense(t)
+            self.inner.build((None, 2))
+
+        def build(self, shape: Any) -> None:
+            self.built = True
+
+        def call(self, rows: Value) -> Value:
+            return self.inner(t.tf.reshape(decode(rows), [-1, 2]))
+
+    with t.strategy.scope():
+        model = compiled(t, Decoding())
+    got = perform(t, call, model, dataset(t, encode(x), y, size=size))
+    expect_values(t, got, outcome(call, x, y, size), steps=2)
+
+
+@check("keras.named_input", SOURCE, dtype=("int64", "uint8", "bool"))
+def named_input(t: Trial, dtype: str) -> None:
+    """Features may come in a dictionary, and be of any numeric dtype or boolean."""
+    tf = t.tf
+
+    def encode(x: Array) -> Value:
+        counters = 4 * x[:, :1] > np.arange(8)
+        return {"first": counters.astype(dtype), "second": x[:, 1]}
+
+    def decode(rows: Value) -> Value:
+        first = tf.reduce_sum(tf.cast(rows["first"], "float32"), 1) / 4
+        return tf.stack([first, tf.reshape(rows["second"], [-1])], 1)
+
+    expect_decoded(t, "fit", encode, decode)
+
+
+@check(
+    "keras.string_input",
+    f"{SOURCE}, tf.keras.layers.StringLookup",
+    call=CALLS,
+    layer=("lookup", "text"),
+)
+def string_input(t: Trial, call: str, layer: str) -> None:
+    """A feature may be a string, which a layer of the model looks up."""
+    layers, size = t.keras.layers, 2 * t.replicas
+    which = np.arange(size) % 3 % 2
+    words = np.array([["no"], ["yes"]])[which]
+    x, y = np.eye(2)[which], table(size)[1]
+    with t.strategy.scope():
+        # The first column of either encoding stands for all unknown words.
+        kind = layers.StringLookup if layer == "lookup" else layers.TextVectorization
+        text = t.keras.Input((1,), dtype="string")
+        hot = kind(vocabulary=["yes"], output_mode="multi_hot")(text)
+        model = compiled(t, t.keras.Model(text, dense(t)(hot)))
+    got = perform(t, call, model, dataset(t, words, y))
+    expect_values(t, got, outcome(call, x, y, size))
+
+
+@check("keras.ragged_input", f"{SOURCE}, tf.RaggedTensor", call=CALLS)
+def ragged_input(t: Trial, call: str) -> None:
+    """The features may be a ragged tensor."""
+    tf = t.tf
+
+    def encode(x: Array) -> Value:
+        return tf.ragged.constant([[*row, *[9.0] * (i % 3)] for i, row in enumerate(x.tolist())])
+
+    expect_decoded(t, call, encode, lambda rows: rows[:, :2].flat_values, extra=call != "fit")
+
+
+@check("keras.sparse_input", f"{SOURCE}, tf.sparse.SparseTensor", call=CALLS)
+def sparse_input(t: Trial, call: str) -> None:
+    """The features may be a sparse tensor."""
+    expect_decoded(t, call, t.tf.sparse.from_dense, t.tf.sparse.to_dense)

@@ -1,0 +1,165 @@
+"""Layers that look across rows, keep state, draw random numbers or have sparse gradients."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from distcheck.conformance.checks.keras.claims import expect_as_alone, expect_values
+from distcheck.conformance.checks.keras.line import RATE, Values, last_rows, pieces, table
+from distcheck.conformance.checks.keras.models import (
+    check,
+    constant,
+    dataset,
+    dense,
+    fit,
+    held,
+    loop,
+    stack,
+    state,
+)
+from distcheck.conformance.trial import Trial, Value
+
+BATCH_NORM = "tf.keras.layers.BatchNormalization"
+
+
+def mixing(t: Trial) -> Value:
+    """A first layer, so that a gradient has to pass through the second."""
+    return t.keras.layers.Dense(2, kernel_initializer=constant(t, [[2.0, 0.0], [0.5, 3.0]]))
+
+
+@check("keras.moving_statistics", BATCH_NORM, fits=False, rank=(2, 4))
+def moving_statistics(t: Trial, rank: int) -> None:
+    """With equal shares, batch normalisation's moving mean follows that of the global batch."""
+    x, y = table(2 * t.replicas)
+    x += np.arange(len(x))[:, None] // 2 / t.replicas
+    shape = (1,) * (rank - 2) + (2,)
+    with t.strategy.scope():
+        norm = t.keras.layers.BatchNormalization(momentum=0.5)
+        model = stack(t, norm, t.keras.layers.Flatten(), dense(t), shape=shape)
+    loop(t, model, x.reshape(-1, *shape), y, steps=2)
+    own = pieces(x, t.replicas)[t.worker * t.local_replicas]
+    symptoms = {"the first replica's rows alone": {"moving mean": 0.75 * own.mean(0)}}
+    got = {"moving mean": norm.get_weights()[2]}
+    expect_values(t, got, {"moving mean": 0.75 * x.mean(0, "float64")}, 2, symptoms)
+
+
+@check("keras.empty_batch_norm", BATCH_NORM, over=("rows", "images", "all_replicas"))
+def empty_batch_norm(t: Trial, over: str) -> None:
+    """A batch that leaves a replica without rows leaves every weight and statistic finite."""
+    size, shape = 2 * t.replicas, (1, 1, 2) if over == "images" else (2,)
+    x, y = table(size + 1)
+    with t.strategy.scope():
+        norm = t.keras.layers.BatchNormalization(synchronized=over == "all_replicas")
+        model = stack(t, norm, t.keras.layers.Flatten(), dense(t), shape=shape)
+    fit(t, model, dataset(t, x.reshape(-1, *shape), y, size=size))
+    names = ("gamma", "beta", "moving_mean", "moving_variance")
+    got = [name for name in names if not np.isfinite(held(t, [getattr(norm, name)])).all()]
+    symptoms = {"the statistics of no rows": ["gamma", "moving_mean", "moving_variance"]}
+    t.expect(got, [], "not finite", symptoms=symptoms)
+
+
+@check("keras.synchronized_batch_norm", BATCH_NORM, fits=False, rows=("even", "uneven", "empty"))
+def synchronized_batch_norm(t: Trial, rows: str) -> None:
+    """Synchronised batch normalisation trains as on the whole batch, however that is split."""
+    x, y = table({"even": 4 * t.replicas, "uneven": 4 * t.replicas - 1, "empty": 2}[rows])
+
+    def program(t: Trial) -> Values:
+        with t.strategy.scope():
+            norm = t.keras.layers.BatchNormalization(momentum=0.5, epsilon=1.0, synchronized=True)
+            model = stack(t, mixing(t), norm, dense(t))
+        loop(t, model, x, y, steps=2)
+        return state(t, model) | {"moving statistics": held(t, norm.non_trainable_weights)}
+
+    expect_as_alone(t, program, steps=2)
+
+
+@check(
+    "keras.row_norm",
+    "tf.keras.layers.LayerNormalization",
+    fits=False,
+    layer=("layer", "group", "frozen_batch"),
+    rows=("uneven", "empty"),
+)
+def row_norm(t: Trial, layer: str, rows: str) -> None:
+    """A normalisation that looks at one row at a time trains as it does with no strategy."""
+    x, y = table(last_rows(t.replicas, rows))
+
+    def program(t: Trial) -> Values:
+        layers = t.keras.layers
+        with t.strategy.scope():
+            norm = {
+                "layer": lambda: layers.LayerNormalization(epsilon=1.0),
+                "group": lambda: layers.GroupNormalization(1, epsilon=1.0),
+                "frozen_batch": lambda: layers.BatchNormalization(trainable=False),
+            }[layer]()
+            model = stack(t, mixing(t), norm, dense(t))
+        loop(t, model, x, y)
+        return {"weights": held(t, model.weights)}
+
+    expect_as_alone(t, program)
+
+
+@check("keras.adapt", "tf.keras.layers.Normalization")
+def adapt(t: Trial) -> None:
+    """A `Normalization` layer that is adapted in the scope uses the statistics of all rows."""
+    size = 2 * t.replicas
+    x, _ = table(2 * size)
+    with t.strategy.scope():
+        norm = t.keras.layers.Normalization()
+        norm.adapt(dataset(t, x, size=size))
+        model = stack(t, norm)
+    got = {"predictions": model.predict(x, batch_size=size, verbose=0)}
+    expect_values(t, got, {"predictions": (x - x.mean(0, "float64")) / x.std(0, "float64")}, 2)
+
+
+@check(
+    "keras.dropout",
+    "tf.keras.layers.Dropout",
+    fits=False,
+    layer=("Dropout", "SpatialDropout1D", "GaussianNoise"),
+)
+def dropout(t: Trial, layer: str) -> None:
+    """A random layer draws anew for every row of the global batch, and at every step."""
+    expect_fresh_draws(t, layer, None)
+
+
+@check("keras.seeded_dropout", "tf.keras.layers.Dropout", fits=False, after=["keras.dropout"])
+def seeded_dropout(t: Trial) -> None:
+    """A random layer that has a seed also draws anew for every row, and at every step."""
+    expect_fresh_draws(t, "Dropout", 7)
+
+
+def expect_fresh_draws(t: Trial, layer: str, seed: int | None) -> None:
+    with t.strategy.scope():
+        random = getattr(t.keras.layers, layer)(0.5, seed=seed)
+        random.build((2, 1, 128))  # Two masks of this width are alike once in 2**128 draws.
+    step = t.step(lambda: random(t.tf.ones([2, 1, 128]), training=True))
+    draws = len({row.tobytes() for _ in range(2) for rows in step() for row in rows})
+    symptoms = {"all replicas draw alike": 4}
+    t.expect(draws, 4 * t.replicas, "different draws in two steps", symptoms=symptoms)
+
+
+@check(
+    "keras.embedding",
+    "tf.keras.layers.Embedding",
+    fits=False,
+    after=["keras.loop", "batch_reduce_to.sparse"],
+    optimizer=("SGD", "Adam", "Adagrad"),
+    rows=("even", "empty"),
+)
+def embedding(t: Trial, optimizer: str, rows: str) -> None:
+    """An embedding trains as with no strategy, also where several replicas look up one row."""
+    _, y = table(last_rows(t.replicas, rows))
+    ids = np.arange(len(y))[:, None] % 3
+
+    def program(t: Trial) -> Values:
+        with t.strategy.scope():
+            lookup = t.keras.layers.Embedding(4, 2, constant(t, table(4)[0]))
+            descend = getattr(t.keras.optimizers, optimizer)(RATE)
+            model = stack(
+                t, lookup, t.keras.layers.Flatten(), dense(t), shape=(1,), optimizer=descend
+            )
+        loop(t, model, ids, y, steps=2)
+        return state(t, model)
+
+    expect_as_alone(t, program, steps=2)
