@@ -9,6 +9,7 @@ import pytest
 from cluster_faults import SERVED_FAULTS
 from conftest import ROOT, TESTS
 from faults import FAULTS
+from keras_faults import CASES
 
 from distcheck.conformance import suite
 from distcheck.conformance.cases import _covering
@@ -76,6 +77,7 @@ def test_every_check_has_a_fault_that_it_catches():
     shown = (
         read_toml(ROOT / "tools" / "witnesses.toml").keys() | FAULTS.values() | SERVED_FAULTS.keys()
     )
+    shown |= {case.partition("[")[0] for case in CASES}
     assert shown == suite.checks().keys()
 
 

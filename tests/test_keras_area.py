@@ -1,0 +1,100 @@
+"""The Keras area runs only when asked for, notices faults, and excuses none but Keras's own."""
+
+import sys
+
+import pytest
+from conftest import TESTS
+from keras_faults import CASES
+
+from distcheck.adapters.capabilities import KERAS_3, KERAS_FIT, Traits, lacks
+from distcheck.adapters.subjects import CannotRun, resolve
+from distcheck.conformance import DistributionTestBase, expectations, suite
+from distcheck.conformance.runner.judge import judge
+from distcheck.reports.model import Result
+
+AREA = [case for case in suite.cases() if case.id.startswith("keras.")]
+
+
+def subject(name):
+    return resolve(f"{TESTS / 'keras_faults.py'}:{name}")
+
+
+@pytest.mark.parametrize("expression", ["", "loss", "not gather", "eager", "not keras"])
+def test_a_selection_that_does_not_ask_for_the_area_has_none_of_it(expression):
+    assert not set(suite.select(expression)) & set(AREA)
+
+
+def test_naming_the_area_or_asking_for_everything_selects_it():
+    assert suite.select("Keras") == AREA
+    assert {case.check.clause for case in suite.select("keras and clip")} == {"keras.clipping"}
+    assert suite.select(everything=True) == suite.cases()
+
+
+def test_a_word_that_only_the_area_has_leads_to_it():
+    with pytest.raises(CannotRun, match="put `keras and` in front"):
+        suite.select("dropout")
+
+
+def test_pytest_collects_the_area_when_it_is_named(execute):
+    options = ("-q", "-p", "no:cacheprovider", "--collect-only", "-k", "keras.")
+    done = execute(sys.executable, "-m", "pytest", "--distcheck", "ref.mirrored", *options)
+    assert done.out.count("ref.mirrored::keras.") == len(AREA)
+
+
+@pytest.mark.parametrize("keras", [False, True])
+def test_the_base_class_has_the_area_on_request(keras):
+    tests = type("Tests", (DistributionTestBase,), {"factory": "ref.mirrored", "keras": keras})
+    assert hasattr(tests, "test_keras_fit_eager") == keras
+
+
+@pytest.mark.parametrize(
+    ("workers", "keras_3", "lacking"),
+    [(1, True, set()), (2, True, {KERAS_FIT}), (2, False, {KERAS_3})],
+)
+def test_what_a_keras_cannot_do_is_declared(workers, keras_3, lacking):
+    traits = Traits("multi_worker", 2, workers, True, False, True, False, keras_3)
+    assert {lack.capability for lack in lacks(traits)} & {KERAS_3, KERAS_FIT} == lacking
+    assert KERAS_FIT not in suite.checks()["keras.fit"].needs
+
+
+def test_each_fault_of_keras_names_its_versions_and_its_outcome():
+    entries = [e for e in expectations.shipped() if e.cases[0].startswith("keras.")]
+    assert [e.cases for e in entries if not (e.keras and e.outcomes)] == [["keras.*"]]
+
+
+def test_an_expectation_can_name_a_whole_area():
+    entry = expectations.Expectation(cases=["keras.*"], reason="Not yet.")
+    assert list(filter(entry.covers, suite.cases())) == AREA
+    with pytest.raises(ValueError, match="there is no case kerass"):
+        expectations.Expectation(cases=["kerass.*"], reason="Not yet.")
+
+
+def verdicts(pool, name, case_ids):
+    """Runs these cases alone: their prerequisites would notice most of the faults first."""
+    tested = subject(name)
+    about = pool.describe(tested)
+    known = expectations.Expectations([], tested.name, about["base"], 2, about["environment"])
+    found = {}
+    for case in (suite.find(case_id)[0] for case_id in case_ids):
+        fields = judge(pool.attempt(tested, case, timeout=120), None)
+        result = Result(
+            check=case.id, clause=case.check.clause, subject=name, mode=case.mode, **fields
+        )
+        found[case.id] = known.apply(case, result)
+    pool.retire(tested)
+    return found
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("name", dict.fromkeys(CASES.values()))
+def test_a_fault_gives_wrong_values_that_no_deviation_excuses(pool, name):
+    found = verdicts(pool, name, [case for case, fault in CASES.items() if fault == name])
+    assert [r.check for r in found.values() if r.status != "fail" or not r.differences] == []
+
+
+@pytest.mark.tensorflow
+def test_a_correct_subclass_passes_those_cases_or_inherits_their_deviations(pool):
+    found = verdicts(pool, "correct_subclass", CASES)
+    assert {r.check: r.outcome for r in found.values() if r.status not in ("pass", "known")} == {}
+    assert found["keras.fit"].status == "pass"
+    assert "the replicas' mean losses" in found["keras.uneven_batch[last=uneven]"].reason
