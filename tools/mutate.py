@@ -175,11 +175,13 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 CASES = list({case.id: case for case in reversed(suite.cases())}.values())[::-1]
 
 
-def _execute(jobs: Iterable[Job]) -> Iterator[tuple[Job, dict[str, Any]]]:
+def _execute(
+    jobs: Iterable[Job], seconds: int = SECONDS_PER_CASE
+) -> Iterator[tuple[Job, dict[str, Any]]]:
     live = functools.cache(bring_up)
     for job in jobs:
         case, parameters = CASES[job[1]], dict(CASES[job[1]].parameters)
-        signal.alarm(SECONDS_PER_CASE)
+        signal.alarm(seconds)
         records = execute(
             live(SUBJECTS[job[0]]), SUBJECTS[job[0]], case.check.address, parameters, case.mode
         )
@@ -232,7 +234,7 @@ def _coverage() -> dict[Line, list[Job]]:
     importlib.import_module("distcheck.reference.variables.shared")  # Or one case would import it.
     threading.settrace(trace)
     sys.settrace(trace)
-    for job, verdict in _execute(jobs):
+    for job, verdict in _execute(jobs, 20 * SECONDS_PER_CASE):  # Tracing is slow.
         assert verdict["status"] == "pass", (job, verdict)
         own = by_subject[job[0]]
         for line in list(reached):  # A subject's first job builds it, for all its others too.
