@@ -51,6 +51,8 @@ def findings(outcomes: Sequence[Outcome]) -> Iterator[str]:
     if any(outcome.status != "fail" for outcome in failed):
         yield "The cases after that one were not run."
     elif failed and (shared := list(_shared(outcomes, failed))):
+        if failed[0].evidence.get("At"):  # It raised, perhaps to refuse what it is not made for.
+            shared.append("If that is on purpose, state its limits with --ranks, --dtype or --op.")
         yield "\n".join(shared)
     if not failed and (notes := dict.fromkeys(o.note for o in outcomes if o.note)):
         yield "\n".join(notes)

@@ -3,11 +3,13 @@
 import inspect
 import itertools
 import math
+import re
 import tracemalloc
 import zlib
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from ml_dtypes import bfloat16
 
 from distcheck.conformance.kernels.samples import LAYOUTS, Sample, arrange, dtype_named
@@ -239,3 +241,9 @@ def test_the_tuned_path_makes_no_temporary_of_full_size(monkeypatch, dtype, layo
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * tuned.BLOCK_BYTES < values[0].nbytes
+
+
+def test_the_manuals_examples_run():
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "kernels.md").read_text())
+    assert blocks
+    exec("".join(blocks), {})

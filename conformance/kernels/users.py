@@ -47,7 +47,7 @@ def check(
         yield from perform([KernelCase("proofs", label, prove, patience=3)], timeout)
         return
     if not callable(found):
-        raise CannotRun(f"{name} is a {type(found).__name__}. {_FORMS}")
+        raise CannotRun(f"{name} has type {type(found).__name__}. {_FORMS}")
     parameters = _parameters(found)
     function = _by_keyword(found, parameters)
     yield {"case": {"area": "first call", "label": "with a rank count"}, "seconds": timeout}
@@ -69,9 +69,8 @@ def _find(origin: str, name: str) -> Any:
     try:
         found = import_origin(origin)
     except BaseException as error:
-        raise CannotRun(
-            "\n".join([f"cannot import {origin}:", *raised(error).evidence.values()])
-        ) from None
+        how = "\n".join(raised(error).evidence.values())
+        raise CannotRun(f"cannot import {origin}: {how}") from None
     for part in name.split("."):
         if not hasattr(found, part):
             raise CannotRun(f"{origin} has no {name}.{suggest(part, dir(found))}")
