@@ -27,6 +27,9 @@ function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+/** A clause has its code between backticks. */
+const prose = (text) => text.split("`").map((part, i) => (i % 2 ? element("code", {}, part) : part));
+
 // The data
 
 function unpack(id) {
@@ -150,7 +153,7 @@ function groupRow(kind, group, matching, shown, open) {
     " ",
     element("small", {}, size),
   );
-  const text = group.text && element("p", { title: group.text }, group.text);
+  const text = group.text && element("p", { title: group.text }, prose(group.text));
   const totals = shown.map((column) => totalCell(group.cases, column));
   return element("tr", { class: kind }, element("th", { scope: "row" }, fold, text), totals);
 }
@@ -252,7 +255,7 @@ async function caseBody(row, column) {
     ),
     element("p", { class: "muted" }, data.meanings[status]),
     element("h3", {}, "Clause"),
-    element("p", {}, element("code", {}, row.clause.id), " ", row.clause.text),
+    element("p", {}, element("code", {}, row.clause.id), ": ", prose(row.clause.text)),
     element("p", { class: "muted" }, row.clause.source && `Source: ${row.clause.source}`),
     details,
     ...(repro ? reproBlock(repro) : []),
