@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from conftest import DISTCHECK, faulty
+from conftest import DISTCHECK, examined, faulty
 
 from distcheck.adapters.subjects import resolve
 from distcheck.conformance import suite
@@ -20,14 +20,18 @@ pytestmark = pytest.mark.tensorflow
 GATHER_AND_MORE = "gather.order and not all_gather or gather.tensor or loss.regularization"
 
 
-def test_a_hang_gives_timeout_with_stacks_and_the_rest_runs(distcheck):
-    done = distcheck("run", faulty("gather_hangs"), "-k", GATHER_AND_MORE, "--timeout", 4)
-    assert done.code == 1
-    (hung,) = [r for r in done.run["results"] if r["status"] == "timeout"]
-    assert "in gather_hangs" in hung["stacks"]
-    assert done.statuses("gather.order") == {"timeout", "blocked"}
-    assert done.statuses("gather.tensor") == {"blocked"}
-    assert done.statuses("loss.regularization") == {"pass"}
+def statuses(run, clause):
+    return {result.status for result in run.results if result.clause == clause}
+
+
+def test_a_hang_gives_timeout_with_stacks_and_the_rest_runs(pool):
+    run = examined(pool, resolve(faulty("gather_hangs")), GATHER_AND_MORE, timeout=4)
+    assert not run.conforms
+    (hung,) = [result for result in run.results if result.status == "timeout"]
+    assert "in gather_hangs" in hung.stacks
+    assert statuses(run, "gather.order") == {"timeout", "blocked"}
+    assert statuses(run, "gather.tensor") == {"blocked"}
+    assert statuses(run, "loss.regularization") == {"pass"}
 
 
 def test_a_dead_worker_gives_crash_and_the_rest_runs(distcheck):
@@ -39,21 +43,18 @@ def test_a_dead_worker_gives_crash_and_the_rest_runs(distcheck):
     assert "in gather_kills" in done.out
 
 
-def test_a_broken_prerequisite_is_reported_although_it_was_not_selected(distcheck):
-    done = distcheck("run", faulty("every_id_is_zero"), "-k", "all_gather.axis")
-    assert done.code == 1
-    assert done.statuses("all_gather.axis") == {"blocked"}
-    assert done.statuses("run.replica_id") == {"fail"}
-    assert "Traceback" not in done.out + done.err
+def test_a_broken_prerequisite_is_reported_although_it_was_not_selected(pool):
+    run = examined(pool, resolve(faulty("every_id_is_zero")), "all_gather.axis")
+    assert not run.conforms
+    assert statuses(run, "all_gather.axis") == {"blocked"}
+    assert statuses(run, "run.replica_id") == {"fail"}
 
 
-def test_a_failure_that_needs_earlier_cases_is_blamed_on_the_state(distcheck):
+def test_a_failure_that_needs_earlier_cases_is_blamed_on_the_state(pool):
     selection = "reduce.sum[ and not all_ or state.independent"
-    name = faulty("reduce_remembers_integers")
-    done = distcheck("run", name, "-k", selection, "--mode", "eager", "-j", 1)
-    assert done.code == 1
-    assert done.statuses("reduce.sum") == {"pass"}
-    assert "FAIL state.independent" in done.out
+    run = examined(pool, resolve(faulty("reduce_remembers_integers")), selection, ["eager"])
+    assert statuses(run, "reduce.sum") == {"pass"}
+    assert statuses(run, "state.independent") == {"fail"}
 
 
 def start(tmp_path, *arguments):
