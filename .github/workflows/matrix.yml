@@ -1,0 +1,95 @@
+name: matrix
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 4 * * 1" # A new TensorFlow or Keras arrives without a commit of ours.
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  tox:
+    name: ${{ matrix.env }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { env: lint, python: "3.11" }
+          - { env: types, python: "3.11" }
+          - { env: no-tf, python: "3.13" }
+          - { env: tf, python: "3.11" }
+          - { env: py310-tf215-keras2, python: "3.10" }
+          - { env: py311-tf218-keras3, python: "3.11" }
+          - { env: py312-tf218-keras2, python: "3.12" }
+          - { env: py312-tfnew-keras2, python: "3.12" }
+          - { env: py313-tfnew-keras3, python: "3.13" }
+          - { env: sonnet, python: "3.11" }
+          - { env: dtensor, python: "3.11" }
+          - { env: wide-strategy, python: "3.11" }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - name: Install MPI
+        if: matrix.env == 'tf'
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq --no-install-recommends mpich
+      - run: pip install tox tox-uv
+      - run: tox -e ${{ matrix.env }} --skip-missing-interpreters false
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: results-${{ matrix.env }}
+          path: build/results/*.json
+          if-no-files-found: ignore
+
+  report:
+    needs: tox
+    if: ${{ !cancelled() }} # A failure is when the report is needed most.
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: results-*
+          path: build/results
+          merge-multiple: true
+      - run: pip install tox tox-uv && tox -e report
+      - run: |
+          cat build/summary.md >> "$GITHUB_STEP_SUMMARY"
+          mkdir site
+          cp build/report.html site/index.html
+          cp build/results/*.json site
+      - uses: actions/upload-artifact@v4
+        with:
+          name: report
+          path: site
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: site
+
+  publish:
+    needs: report
+    if: ${{ !cancelled() && needs.report.result == 'success' && github.ref == 'refs/heads/main' }}
+    runs-on: ubuntu-latest
+    concurrency: pages
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v4

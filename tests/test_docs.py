@@ -1,0 +1,144 @@
+"""The commands and examples in the docs work as they are printed."""
+
+import configparser
+import importlib.util
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, examined
+
+from distcheck.conformance import cli, configuration, expectations
+from distcheck.conformance.user_files import read_toml
+
+EXAMPLES = ROOT / "examples"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *EXAMPLES.rglob("README.md")]
+STRATEGIES, CONFIGURATION, UPGRADING, ARCHITECTURE = (
+    ROOT / "docs" / f"{name}.md"
+    for name in ("strategies", "configuration", "upgrading", "architecture")
+)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").replace("&&", "\n").splitlines()
+    found = [shlex.split(line.partition(" > ")[0], comments=True) for line in lines]
+    return [words for words in found if words[:1] in (["distcheck"], ["pytest"])]
+
+
+def save_files(page, folder):
+    """Saves each block that begins with the name of its file."""
+    for block in blocks(page, "(?:python|toml)"):
+        if named := re.match(r"# (\w+\.\w+)\n", block):
+            (folder / named[1]).write_text(block)
+
+
+def narrowed(words):
+    """A whole run takes a minute, and other tests make several."""
+    whole = words[1] in ("run", "--distcheck") and "-k" not in words
+    program = str(Path(sys.executable).with_name(words[0]))
+    return [program, *words[1:], *(["-k", "on_write.none and eager"] if whole else [])]
+
+
+def assert_green(run):
+    assert {result.status for result in run.results} - {"unsupported"} == {"pass", "known"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_commands_parse_and_links_lead_to_their_heading(page):
+    for words in commands(page):
+        if words[0] == "distcheck":
+            assert cli._parser().parse_args(words[1:]).command == words[1]
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.tensorflow
+def test_testing_your_strategy(execute, tmp_path):
+    save_files(STRATEGIES, tmp_path)
+    for words in commands(STRATEGIES):
+        done = execute(*narrowed(words))
+        assert done.code == 0, done.out + done.err
+    assert done.out.count(" passed") == 1
+    assert expectations.read(tmp_path / "by_hand.toml")
+    done = execute(sys.executable, "mine_test.py", "MyStrategyTest.test_run_args_list_eager")
+    assert (done.code, "Ran 1 test" in done.err) == (0, True)
+
+
+@pytest.mark.tensorflow
+def test_the_configuration(pool, catalogue, tmp_path, monkeypatch):
+    save_files(STRATEGIES, tmp_path)
+    save_files(CONFIGURATION, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    subject = configuration.resolve(commands(CONFIGURATION)[0][2])
+    assert_green(examined(pool, subject, "mine. or on_write.none or mean_range", ["eager"]))
+
+
+def test_upgrading(execute, tmp_path):
+    for words in commands(UPGRADING):  # The reference stands in, as nothing is upgraded here.
+        done = execute(*narrowed([word.replace("tf.", "ref.") for word in words]))
+        assert done.code == 0, done.out + done.err
+    assert "ref.mirrored #2" in (tmp_path / "upgrade.html").read_text()
+
+
+def test_the_reference_example():
+    example = blocks(ARCHITECTURE, "python")[0]
+    assert "assert " in example
+    exec(example, {})
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("folder", "subject", "selection"),
+    [
+        ("dtensor", "dtensor", ""),
+        ("sonnet", "replicator", "on_write.mean or scatter.repeated_rows or training.optimizer"),
+    ],
+)
+def test_an_example_is_green(pool, catalogue, monkeypatch, folder, subject, selection):
+    if folder == "sonnet" and not importlib.util.find_spec("sonnet"):
+        pytest.skip("dm-sonnet is not installed")
+    monkeypatch.chdir(EXAMPLES / folder)
+    assert_green(examined(pool, configuration.resolve(subject), selection, ["eager"]))
+
+
+@pytest.mark.tensorflow
+def test_the_example_package_through_its_entry_point(distcheck, tmp_path):
+    """`tox -e wide-strategy` really installs it, and runs every case."""
+    package, record = EXAMPLES / "wide-strategy", tmp_path / "site" / "wide_strategy-1.dist-info"
+    points = read_toml(package / "pyproject.toml")["project"]["entry-points"]["distcheck.subjects"]
+    record.mkdir(parents=True)
+    (record / "METADATA").write_text("Name: wide-strategy\nVersion: 1")
+    (record / "entry_points.txt").write_text(f"[distcheck.subjects]\nwide = {points['wide']}")
+    path = os.pathsep.join([str(record.parent), str(package), *sys.path[1:]])
+    done = distcheck(
+        *("run", "wide", "tf.mirrored.reduction_to_one_device", "--replicas", 3, "--mode", "eager"),
+        *("--checks", package / "checks.py", "-k", "wide. or all_reduce.mean_range"),
+        env={**os.environ, "PYTHONPATH": path},
+    )
+    by_subject = {(r["subject"], r["clause"], r["status"]): r for r in done.run["results"]}
+    assert "narrowed again" in by_subject["wide", "all_reduce.mean_range", "known"]["reason"]
+    assert {key for key in by_subject if key[1] == "wide.rounds_once"} == {
+        ("wide", "wide.rounds_once", "pass"),
+        ("tf.mirrored.reduction_to_one_device", "wide.rounds_once", "fail"),
+    }
+
+
+def test_the_workflow_and_the_manual_name_the_whole_matrix():
+    tox = configparser.ConfigParser(interpolation=None)
+    tox.read(ROOT / "tox.ini")
+    labels = dict(line.split(" = ") for line in tox["tox"]["labels"].strip().splitlines())
+    matrix, examples = (set(labels[name].split(", ")) for name in ("matrix", "examples"))
+    workflow = (ROOT / ".github" / "workflows" / "matrix.yml").read_text()
+    assert set(re.findall(r"env: ([\w-]+),", workflow)) >= (matrix | examples) - {"report"}
+    assert set(re.findall(r"^\| `([\w-]+)` \|", UPGRADING.read_text(), re.MULTILINE)) == matrix
