@@ -13,6 +13,7 @@ import tensorflow as tf
 
 _ODD_BATCHES = 6
 """How many batches are kept for being split in a new way."""
+_NEED_NO_PREFETCH = ("MirroredExtended", "CollectiveAllReduceExtended")
 
 
 class BadProgram(Exception):
@@ -127,12 +128,19 @@ class Feed:
                 whole = whole.concatenate(part)
             return whole.repeat()
 
-        return self._strategy.distribute_datasets_from_function(dataset)
+        # To prefetch to the devices would cost more than a small model's step. Other classes
+        # than TensorFlow's mirrored ones may not take the option.
+        if type(self._strategy.extended).__name__ not in _NEED_NO_PREFETCH:
+            return self._strategy.distribute_datasets_from_function(dataset)
+        options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
+        return self._strategy.distribute_datasets_from_function(dataset, options)
 
     def traits(self) -> list[str]:
         specs = tf.nest.flatten(self._spec)
         found = {
             "ragged input": any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs),
+            "sparse input": any(isinstance(spec, tf.SparseTensorSpec) for spec in specs),
+            "bool input": any(getattr(spec, "dtype", None) == tf.bool for spec in specs),
             "string input": any(getattr(spec, "dtype", None) == tf.string for spec in specs),
         }
         return [name for name, present in found.items() if present]

@@ -38,9 +38,9 @@ class Fit:
                 self._notes.append(f"{verb} these callbacks: {', '.join(names)}.")
         self._schedule: Any = None
         self._epoch = -1
-        if (model.steps_per_execution or 1) != 1:
-            model.steps_per_execution = 1
-            self._notes.append("steps_per_execution is set to 1, to compare after each step.")
+        self._steps_at_once = int(model.steps_per_execution or 1)
+        if self._steps_at_once > 1:
+            self._notes.append("After one try, steps_per_execution is 1, to compare each step.")
 
     def _sets_rate(self, callback: Any) -> bool:
         stock = self._keras.callbacks
@@ -61,6 +61,8 @@ class Fit:
         model, stock = self._model, self._keras.Model
         traits = {
             "stock step": type(model).train_step is stock.train_step,
+            "steps at once": self._steps_at_once > 1,
+            type(model.optimizer).__name__: True,
             "generator": inspect.isgenerator(self.data),
             "accumulation": bool(getattr(model.optimizer, "gradient_accumulation_steps", None)),
         }
@@ -77,12 +79,15 @@ class Fit:
         model, arguments = self._model, self._arguments
         epochs = arguments.get("epochs", 1) - arguments.get("initial_epoch", 0)
 
+        def leave(*_: Any) -> None:
+            raise _Done  # The end of `fit` may overwrite the weights with their moving average.
+
         def reader(stream: str, limit: int | None) -> Callable[[Any], dict[str, Any]]:
             def function(iterator: Any) -> dict[str, Any]:
                 read(stream, iterator, limit)
                 model.stop_training = True
                 if stream == "validation":
-                    raise _Done
+                    leave()
                 return {"loss": tf.constant(0.0)}
 
             return function
@@ -90,7 +95,13 @@ class Fit:
         steps = arguments.get("steps_per_epoch")
         model.train_function = reader("train", steps and steps * max(epochs, 1))
         model.test_function = reader("validation", arguments.get("validation_steps"))
-        changes = {"epochs": 1, "initial_epoch": 0, "verbose": 0, "validation_freq": 1}
+        changes: dict[str, Any] = {
+            "epochs": 1,
+            "initial_epoch": 0,
+            "verbose": 0,
+            "validation_freq": 1,
+        }
+        changes["callbacks"] = [self._keras.callbacks.LambdaCallback(on_epoch_end=leave)]
         if isinstance(self.data, tf.distribute.DistributedDataset):
             changes["steps_per_epoch"] = 1  # Keras 2 asks for it.
         model.get_metrics_result = dict  # No step has built the metrics.
@@ -104,8 +115,12 @@ class Fit:
         # Keras 3 looks at the first batch of every call. The batches that we replay were not first.
         model._maybe_symbolic_build = lambda *args, **kwargs: None
 
-    def build(self, dataset: Any) -> None:
-        """Keras makes its variables eagerly, so their first values are seen as they are made."""
+    def warm_up(self, dataset: Any) -> None:
+        model = self._model
+        if self._steps_at_once > 1:  # Only to see that it runs.
+            self._fit(model, dataset, steps_per_epoch=self._steps_at_once, shuffle=False, verbose=0)
+            model.steps_per_execution, model.train_function = 1, None
+        self.run("train", dataset)
 
     def begin_step(self, epoch: int, step: int) -> None:
         """Lets the learning-rate callbacks act, as `fit` would before this step."""

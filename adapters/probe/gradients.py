@@ -157,7 +157,8 @@ def _dense(found: Tracked, gradient: Gradient) -> Array:
 def _call_back(function: Callable[..., Any], tensors: list[Any], *, returns: bool = False) -> Any:
     """Calls `function` in this process, with NumPy arrays, whenever the step gets here."""
     with tf.device(f"{context.context().host_address_space()}/device:CPU:0"):
-        return tf.numpy_function(function, tensors, [t.dtype for t in tensors] if returns else [])
+        dtypes = [tensor.dtype for tensor in tensors] if returns else []
+        return tf.nest.flatten(tf.numpy_function(function, tensors, dtypes))
 
 
 def _terms(loss: Any, factor: float = 1.0) -> list[Any]:

@@ -45,14 +45,17 @@ class KerasHooks:
 
     def _new_loss(self, original: Any, loss: Any, *args: Any, **kwargs: Any) -> None:
         original(loss, *args, **kwargs)
-        if type(loss).__module__.startswith(("keras.", "tf_keras.")) and not hasattr(loss, "fn"):
-            return
-        around(type(loss), "call", self._loss)
+        if type(loss).__name__ != "CompileLoss":  # That one adds up losses that are reduced.
+            around(type(loss), "call", self._loss)
 
     def _loss(self, call: Any, loss: Any, *args: Any, **kwargs: Any) -> Any:
         value = call(loss, *args, **kwargs)
         if getattr(value, "shape", None) == () and loss.reduction not in (None, "none", "sum"):
             self._watch.mark("scalar loss")
+        if loss.reduction == "mean_with_sample_weight":
+            self._watch.mark("weighted mean")
+        if any(getattr(part, "_keras_mask", None) is not None for part in (*args, value)):
+            self._watch.mark("mask")
         return value
 
     def _new_batch_norm(self, original: Any, layer: Any, *args: Any, **kwargs: Any) -> None:

@@ -78,10 +78,8 @@ class Loop:
             data = self._strategy.experimental_distribute_dataset(data)
         read("train", iter(data), None)
 
-    def build(self, dataset: Any) -> None:
-        """Makes the variables that a first step would make, without taking the step."""
-        if hasattr(self._run, "get_concrete_function"):
-            self._run.get_concrete_function(iter(dataset))
+    def warm_up(self, dataset: Any) -> None:
+        self.run("train", dataset)
 
     def begin_step(self, epoch: int, step: int) -> None:
         """A loop has no callbacks."""

@@ -66,7 +66,7 @@ class Loader:
         if not isinstance(made, tuple | list) or len(made) not in (2, 3):
             what = f"{len(made)} values" if isinstance(made, tuple) else type(made).__name__
             raise BadProgram(f"it returns {what}, and must return {_FORMS}")
-        first, data, arguments = (*made, {})[:3]
+        first, data, arguments = made[0], made[1], made[2] if len(made) == 3 else {}
         if not callable(first) or not isinstance(arguments, dict):
             kinds = ", ".join(type(part).__name__ for part in made)
             raise BadProgram(f"it returns ({kinds}), and must return {_FORMS}")

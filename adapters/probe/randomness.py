@@ -121,9 +121,9 @@ class Randomness:
         low, high = [*args[position : position + 2], *named]
         return tf.zeros_like(drawn) + low + (high - low) // 2
 
-    def _note(self, name: str, op: Any, *args: Any, **kwargs: Any) -> Any:
+    def _note(self, source: str, op: Any, *args: Any, **kwargs: Any) -> Any:
         if self._in_step():
-            self._watch.mark(f"random {name}")
+            self._watch.mark(f"random {source}")
         return op(*args, **kwargs)
 
     @contextlib.contextmanager

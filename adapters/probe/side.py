@@ -145,19 +145,20 @@ class _Side:
         """Takes a step to build everything, and saves the values that were there before it."""
         variables, dataset = self._variables, self._dataset(**batch)
         variables.keeping_first_values = True
-        with self._watch.step(), self._randomness.watching_numpy():
-            self._program.build(dataset)
         self._classify()
-        before = {found: found.read()[0] for found in variables.having(*_COMPARED, "metric")}
+        before = {found: found.read()[0] for found in variables.having(*_COMPARED)}
         with self._watch.step(), self._randomness.watching_numpy():
-            self._program.run("train", dataset)
+            self._program.warm_up(dataset)
         variables.keeping_first_values = False
         self._classify()
-        for found in variables.having(*_COMPARED, "metric"):
-            if found not in before:
+        for found in variables.having(*_COMPARED):
+            if found not in before:  # One made in a graph had no value to be seen before this.
                 before[found] = found.read()[0] if found.born is None else found.born
             found.born = None
-        self._fresh_metrics = {found: before[found] for found in variables.having("metric")}
+        with self._strategy.scope():
+            for metric in self._keras.metrics:
+                metric.reset_state()
+        self._fresh_metrics = {found: found.read()[0] for found in variables.having("metric")}
         compared = variables.having(*_COMPARED)
         archive.write(f"{out}-{self._rank}", ((found.key, [before[found]]) for found in compared))
         return {"variables": {found.key: self._about(found) for found in compared}}
@@ -236,9 +237,9 @@ class _Side:
     def _readings(self, action: str) -> Iterator[tuple[str, str, list[Array]]]:
         """The learning rates, and the metrics of a loop. `fit` reports a model's metrics itself."""
         for optimizer in self._gradients.optimizers if action == "train" else []:
-            with contextlib.suppress(AttributeError, TypeError):
+            with contextlib.suppress(AttributeError, TypeError, ValueError):
                 label = f"the learning rate of {type(optimizer).__name__}"
-                yield "rate", label, [np.float32(float(optimizer.learning_rate))[...]]
+                yield "rate", label, [tf.cast(optimizer.learning_rate, tf.float32).numpy()]
         for metric in self._keras.metrics if isinstance(self._program, Loop) else []:
             if metric.variables:
                 yield from numbers("log", f"metric {metric.name}", metric.result(), lambda x: [x])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import threading
 from collections import Counter
@@ -83,10 +82,9 @@ class Variables:
             found = Tracked(variable, parts=[variable, *parts])
             self.tracked.append(found)
             self._by_part.update({id(part): found for part in found.parts})
-            if self.keeping_first_values:
-                # One that is made in a graph has no value until the graph has been traced.
-                with contextlib.suppress(tf.errors.OpError, NotImplementedError), tf.init_scope():
-                    found.born = storable(found.copies[0].numpy())
+            # One that is made in a graph has no value until the graph has been traced.
+            if self.keeping_first_values and tf.executing_eagerly():
+                found.born = storable(found.copies[0].numpy())
         return variable
 
     def find(self, thing: Any) -> Tracked | None:

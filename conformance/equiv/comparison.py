@@ -20,7 +20,7 @@ from distcheck.conformance.equiv.pair import NoBatches, Pair
 from distcheck.conformance.equiv.request import Request
 from distcheck.conformance.equiv.sides import SideFailed
 from distcheck.conformance.runner.pool import Pool
-from distcheck.reports.equivalence import Equivalence, Finding
+from distcheck.reports.equivalence import Affects, Equivalence, Finding
 
 _LOSS_SCALES = ("dynamic_scale", "current_loss_scale")
 _RESCALINGS = 8
@@ -60,7 +60,7 @@ class _Comparison:
     def conduct(self, pool: Pool, stack: contextlib.ExitStack) -> None:
         self._tell("Starting TensorFlow")
         self._sides = sides = Pair(pool, self._request)
-        stack.callback(lambda: (sides.one.close(), sides.many.close()))
+        stack.callback(sides.close)
         stack.callback(self._remark)
         summaries.describe_setting(self._report, self._request, sides)
         self._tell("Setting the program up")
@@ -94,8 +94,8 @@ class _Comparison:
 
     def _check_data(self) -> None:
         if evidence := remarks.rows_lost_or_repeated(self._sides):
-            generator = "generator" in self._sides.marks
-            fault = self._findings.keras_fault("keras.generator") if generator else ""
+            clauses = ["keras.generator"] * ("generator" in self._sides.marks)
+            _, fault = keras_faults.known(self._sides, clauses)
             text, effect = evidence
             self._findings.add(
                 "data", "training", evidence=[text], effect=effect, keras_fault=fault
@@ -103,7 +103,7 @@ class _Comparison:
 
     @contextlib.contextmanager
     def _failing_on_replicas(
-        self, what: str, step: int, affects: str = "training"
+        self, what: str, step: int, affects: Affects = "training"
     ) -> Iterator[None]:
         """Takes a failure of the replicas alone for a finding."""
         try:
@@ -111,21 +111,15 @@ class _Comparison:
         except SideFailed as failure:
             if failure.side.alone or failure.reply.get("bad"):
                 raise CannotRun(remarks.explain_failure(failure, self._request)) from None
-            sides, own = self._sides, self._sides.own_streams
-            firsts = [stream.totals[0] for stream in own.values() if stream.totals]
-            clause = keras_faults.clause_of_failure(
-                failure.reply,
-                sides.marks,
-                workers=len(self._request.subject.ranks()),
-                uneven=any(rows % sides.replicas for rows in firsts),
-            )
+            clauses = keras_faults.of_failure(self._sides, failure.reply)
+            clause, fault = keras_faults.known(self._sides, clauses)
             evidence = [f"In {what}: {failure}", remarks.users_stack(failure)]
             self._findings.add(
                 "fails",
-                affects,  # type: ignore[arg-type]
+                affects,
                 step=step,
                 evidence=list(filter(None, evidence)),
-                keras_fault=self._findings.keras_fault(clause),
+                keras_fault=fault,
                 fix=remarks.WAYS_ROUND.get(clause, ""),
             )
 
@@ -220,30 +214,25 @@ class _Comparison:
             self._enter(one.archives[0])
         experiment.close(keeping=self._state)
 
+    def _as_written(self, batch: Batch, cause: str) -> tuple[Finding | None, dict[str, str]]:
+        """Puts all that differs in one step down to `cause`. Returns the names of that too."""
+        number, finding = batch.index + 1, None
+        self._tell(f"Step {number}")
+        experiment = self._start("train", batch)
+        keys = self._confirmed(experiment, experiment.suspects(), number)
+        if cause == "empty-replica":
+            keys = [key for key in keys if not math.isfinite(experiment.gaps[key].distance)]
+        if keys:
+            finding = self._findings.record(experiment, keys, Diagnosis(cause), number)
+        names = {key: name_of(experiment, key) for key in keys}
+        experiment.close()
+        return finding, names
+
     def _look_behind_batch_norm(self, batches: list[Batch]) -> None:
         """Compares the program as it is, and then with the usual fix, which hides nothing else."""
-        suspected: list[tuple[Finding, dict[str, str]]] = []
-        for batch in [batches[0], *[b for b in batches[1:] if not min(b.sizes)][:1]]:
-            self._tell(f"Step {batch.index + 1}")
-            experiment = self._start("train", batch)
-            keys = self._confirmed(experiment, experiment.suspects(), batch.index + 1)
-            broken = [key for key in keys if not math.isfinite(experiment.gaps[key].distance)]
-            if broken and not min(batch.sizes):
-                found = self._findings.record(
-                    experiment, broken, Diagnosis("empty-replica"), batch.index + 1
-                )
-            elif keys and batch is batches[0]:
-                found = self._findings.record(experiment, keys, Diagnosis("batch-norm"), 1)
-                assert found
-                suspected.append((found, {key: name_of(experiment, key) for key in keys}))
-                if any(
-                    len(experiment.many().copies(key)) > 1 for key in experiment.one().keys("state")
-                ):
-                    found.evidence += filter(
-                        None, [self._findings.keras_fault("keras.moving_statistics")]
-                    )
-            experiment.close()
-
+        finding, names = self._as_written(batches[0], "batch-norm")
+        for batch in [batch for batch in batches if not min(batch.sizes)][:1]:
+            self._as_written(batch, "empty-replica")
         self._tell("Setting the program up again, with batch normalisation synchronised")
         try:
             self._enter(self._sides.synchronised())
@@ -254,14 +243,14 @@ class _Comparison:
             ) from None
         self._report.notes.append(remarks.SYNCHRONISED)
         self._step(batches[0], 0, 1)
-        for finding, names in suspected:
-            if mended := [name for key, name in names.items() if key not in self._differing]:
-                finding.also = [name for name in mended if name != finding.variable]
-                finding.evidence.insert(
-                    1, f"With synchronized=True, the sides agree in {mended[0]}."
-                )
-            else:
-                self._report.findings.remove(finding)
+        mended = [name for key, name in names.items() if key not in self._differing]
+        if finding and mended:
+            _, fault = keras_faults.known(self._sides, ["keras.moving_statistics"])
+            finding.also = [name for name in mended if name != finding.variable]
+            finding.evidence.append(f"With synchronized=True, the sides agree in {mended[0]}.")
+            finding.keras_fault = fault and f"It has a second fault on top. {fault}"
+        elif finding:
+            self._report.findings.remove(finding)
         self._train(batches, done=1)
 
     def _infer(self, action: str) -> None:
@@ -269,7 +258,7 @@ class _Comparison:
         streams = self._sides.streams
         stream = streams.get("validation") if action == "evaluate" else None
         stream = stream if stream and stream.batches else streams["train"]
-        affects = "logs" if action == "evaluate" else "predictions"
+        affects: Affects = "logs" if action == "evaluate" else "predictions"
         for batch in {batch.manner: batch for batch in reversed(stream.batches)}.values():
             if not self._sides.many.usable:
                 return
@@ -286,7 +275,7 @@ class _Comparison:
                 experiment.close()
 
     def _remark(self) -> None:
-        self._report.notes += remarks.notes(self._sides, self._request, self._findings.keras_fault)
+        self._report.notes += remarks.notes(self._sides, self._request)
 
     def conclude(self) -> None:
         report = self._report

@@ -1,4 +1,4 @@
-"""Names the cause of a confirmed difference, by taking the step again with the rows dealt otherwise.
+"""Names the cause of a difference, by taking the step again with the rows dealt otherwise.
 
 Faults are of two families. A wrong factor or a term counted N times shows even when all replicas
 have the same rows. The others show only in how rows are shared out, and vanish then. Each is
@@ -11,7 +11,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from distcheck.conformance.equiv.batches import DRAWN, EVEN, ROUND_ROBIN, Deal, alone, repeated
+from distcheck.conformance.equiv.batches import (
+    DRAWN,
+    EVEN,
+    ROUND_ROBIN,
+    Batch,
+    Deal,
+    alone,
+    repeated,
+)
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.fitting import Space, Vector
 from distcheck.conformance.equiv.outcomes import distance, pair, size
@@ -40,6 +48,11 @@ def diagnose(experiment: Experiment, keys: list[str]) -> list[Diagnosis]:
     return found or [Diagnosis("unexplained")]
 
 
+def of_split(batch: Batch) -> str:
+    """The cause of a difference that only a batch of this size has."""
+    return "uneven-batch" if min(batch.sizes) else "empty-replica"
+
+
 class _Inquiry:
     def __init__(self, experiment: Experiment, keys: list[str]) -> None:
         self._experiment, self._keys = experiment, keys
@@ -54,7 +67,7 @@ class _Inquiry:
         for key in keys:
             gap = experiment.gaps[key]
             left_over = _LEFT_OVER * gap.distance if math.isfinite(gap.distance) else 0
-            tolerances[key] = max(2 * gap.threshold, left_over, 1e-30)
+            tolerances[key] = max(min(2 * gap.threshold, 0.6 * gap.distance), left_over, 1e-30)
         self._space = Space(tolerances)
 
     def _many(self, deal: Deal) -> Vector:
@@ -69,23 +82,21 @@ class _Inquiry:
 
     def explain(self) -> list[Diagnosis]:
         space, batch = self._space, self._experiment.batch
-        if not batch.even and not self._drifts(EVEN):
-            if space.is_zero(self._many(EVEN) - self._one(EVEN)):
-                return [self.uneven("With an equal share of rows on each, the sides agree.")]
         if self._drifts(EVEN):
             return [self._drift()]
+        if not batch.even and space.is_zero(self._many(EVEN) - self._one(EVEN)):
+            return [self._uneven("With an equal share of rows on each, the sides agree.")]
         if self._kind == "prediction":
             return []
         found = self._on_equal_shares()
         if not batch.even and len(found) == 1 and (found[0].factor != 1 or found[0].extra.terms):
             rest = self._many(DRAWN) - found[0].factor * self._one(DRAWN) - found[0].extra
             if not space.is_zero(rest):
-                found.append(self.uneven("This is beyond the difference that other batches have."))
+                found.append(self._uneven("This is beyond the difference that other batches have."))
         return found
 
-    def uneven(self, evidence: str) -> Diagnosis:
-        empty = not min(self._experiment.batch.sizes)
-        return Diagnosis("empty-replica" if empty else "uneven-batch", [evidence])
+    def _uneven(self, evidence: str) -> Diagnosis:
+        return Diagnosis(of_split(self._experiment.batch), [evidence])
 
     def _drifts(self, deal: Deal) -> bool:
         for key, tolerance in self._space.tolerances.items():
@@ -123,7 +134,9 @@ class _Inquiry:
         first, last = self._many(repeated(0)), self._many(repeated(self._replicas - 1))
         if not space.is_zero(first - last):
             for name, theirs in ("first", first), ("last", last):
-                if space.is_zero(self._many(EVEN) - theirs):
+                # Under much noise, the mean of the two could pass for either.
+                rest = self._many(EVEN) - theirs
+                if space.is_zero(rest) and space.norm(rest) < space.norm(first - last) / 10:
                     evidence = (
                         f"The result is the same whatever rows any but the {name} replica has."
                     )
@@ -194,8 +207,8 @@ class _Inquiry:
             return Diagnosis("regularisation", [evidence], extra=extra)
         if (fit := space.fit(many_a - many_b, one_a - one_b)) and self._is_replica_factor(fit[0]):
             found = self._scale(fit[0], of_data)
-            evidence = [*found.evidence, "That is the part from the data; a constant part is not."]
-            return Diagnosis(found.cause, evidence, fit[0], many_a - fit[0] * one_a)
+            lines = [*found.evidence, "That is the part from the data; a constant part is not."]
+            return Diagnosis(found.cause, lines, fit[0], many_a - fit[0] * one_a)
         return None
 
     def _steady_when_coupled(self, steady: Diagnosis | None) -> Diagnosis | None:
@@ -234,7 +247,7 @@ class _Inquiry:
             return None
         evidence = (
             f"One term of the loss adds up to {wrong[0][0]:.6g} over the replicas, and is "
-            f"{wrong[0][1]:.6g} on one. {len(values) - len(wrong)} of its {len(values)} terms agree."
+            f"{wrong[0][1]:.6g} on one. Its other terms agree."
         )
         return Diagnosis("regularisation", [evidence])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import get_args
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from distcheck.adapters.probe.archive import Array
 from distcheck.conformance.equiv import keras_faults
 from distcheck.conformance.equiv.causes import CAUSES
-from distcheck.conformance.equiv.diagnosis import Diagnosis, diagnose
+from distcheck.conformance.equiv.diagnosis import Diagnosis, diagnose, of_split
 from distcheck.conformance.equiv.experiment import COMPARED, Experiment
 from distcheck.conformance.equiv.outcomes import VARIABLES, changed, distance, pair, size
 from distcheck.reports.equivalence import Affects, Equivalence, Finding
@@ -21,6 +20,7 @@ _FOLLOWS_FROM = {
     "metric-scale": ["update-scale"],
     "metric-average": ["per-replica-weights", "local-statistics"],
     "local-statistics": ["per-replica-weights"],
+    "uneven-batch": ["empty-replica"],
     "drift": ["unaggregated"],
     "unexplained": [cause for cause in CAUSES if cause not in ("data", "fails")],
 }
@@ -57,7 +57,7 @@ def observation(experiment: Experiment, key: str) -> str:
 class Findings:
     def __init__(self, report: Equivalence, allow: frozenset[str]) -> None:
         self._report, self._allow = report, allow
-        self._explained: set[tuple[str, str, object]] = set()
+        self._explained: set[tuple[object, ...]] = set()
         self._clean: set[str] = set()
         """What agreed on a full batch."""
         self._effects: dict[int, dict[object, float]] = defaultdict(dict)
@@ -69,9 +69,6 @@ class Findings:
         self._report.findings.append(finding)
         return finding
 
-    def keras_fault(self, clause: str) -> str:
-        return keras_faults.describe(clause, self._report.replicas, self._report.environment)
-
     def rank(self) -> None:
         self._report.findings.sort(
             key=lambda found: (
@@ -82,7 +79,8 @@ class Findings:
         )
 
     def is_new(self, experiment: Experiment, key: str) -> bool:
-        return (experiment.action, key, experiment.batch.manner) not in self._explained
+        """Whether no such difference has been explained. Behind an allowed one, all are new."""
+        return _occasion(experiment, key) not in self._explained
 
     def explain(self, experiment: Experiment, confirmed: list[str], step: int) -> None:
         """Diagnoses the quantities in `confirmed`, the gradients first."""
@@ -92,10 +90,11 @@ class Findings:
             vague = all(d.cause in ("update-scale", "metric-scale", "unexplained") for d in found)
             if batch.partial and vague and self._clean.issuperset(keys):
                 evidence = [*found[0].evidence, "On full batches, the sides agree."]
-                found = [Diagnosis("uneven-batch", evidence)]
+                found = [Diagnosis(of_split(batch), evidence)]
             for diagnosis in found:
-                self.record(experiment, keys, diagnosis, step)
-        self._explained |= {(experiment.action, key, batch.manner) for key in confirmed}
+                finding = self.record(experiment, keys, diagnosis, step)
+                if not finding or not finding.allowed:
+                    self._explained.add(_occasion(experiment, keys[0]))
         if not batch.partial:
             self._clean |= set(experiment.gaps) - set(experiment.suspects())
 
@@ -112,21 +111,17 @@ class Findings:
             return None
         if not finding:
             finite = math.isfinite(experiment.gaps[keys[0]].distance)
-            clause = keras_faults.clause_of_difference(
-                cause,
-                about["kind"],
-                experiment.sides.variables.get(keys[0], {}).get("name", ""),
-                diagnosis.factor if finite else math.nan,
-                self._report.replicas,
-                experiment.sides.marks,
-            )
+            sides, factor = experiment.sides, diagnosis.factor if finite else math.nan
+            name = sides.variables.get(keys[0], {}).get("name", "")
+            clauses = keras_faults.of_difference(sides, cause, about["kind"], name, factor)
+            clause, fault = keras_faults.known(sides, clauses)
             finding = self.add(
                 cause,
                 affects,
                 step=step,
                 variable=names[0],
                 evidence=[observation(experiment, keys[0]), *diagnosis.evidence],
-                keras_fault=self.keras_fault(clause),
+                keras_fault=fault,
                 effect=0.0,
                 **_fix_for(about["kind"], cause, clause),
             )
@@ -138,7 +133,9 @@ class Findings:
     def _existing(self, cause: str, kind: str, affects: Affects) -> Finding | None:
         """The finding that such a difference belongs to. One in the logs hides none in training."""
         own = kind in ("gradient", "batch log")
-        for wanted in [cause, *([] if own else _FOLLOWS_FROM.get(cause, []))]:
+        # How a driver combines returned values is a guess, which a wrong loss can mislead.
+        follows = _FOLLOWS_FROM.get("unexplained" if kind == "returned" else cause, [])
+        for wanted in [cause, *([] if own else follows)]:
             for found in self._report.findings:
                 same = wanted == cause and found.affects == affects
                 if found.cause == wanted and (same or found.affects == "training"):
@@ -178,32 +175,43 @@ def _fix_for(kind: str, cause: str, clause: str) -> dict[str, str]:
     return {}
 
 
-def _groups(experiment: Experiment, keys: Iterable[str]) -> list[list[str]]:
-    """Puts together what has one cause: an optimizer's gradients, its updates, or its slots."""
-    variables, groups = experiment.sides.variables, defaultdict(list)
-    keys = list(keys)
-    abouts = {key: experiment.about(key) for key in keys}
-    suspects = set(experiment.suspects())
-    # An update can be compared only if both sides made it from the same gradient.
-    spoilt = {
-        variables[about["variable"]]["optimizer"]
-        for key in suspects
-        if (about := experiment.about(key))["kind"] == "gradient"
-        and (
-            len(experiment.many().copies(key)) != 1
-            or not experiment.about(about["variable"])["forced"]
-        )
-    }
+def _group(experiment: Experiment, key: str) -> tuple[int, str]:
+    """Names what has one cause: an optimizer's gradients, its updates, or all the slots."""
+    about = experiment.about(key)
+    kind, variable = about["kind"], experiment.sides.variables.get(about.get("variable", ""), {})
+    together = kind in ("gradient", "weight") or (
+        kind == "optimizer" and "float" in variable["dtype"]
+    )
+    order = -1 if kind == "rate" else COMPARED.index(kind)
+    return order, str(variable["optimizer"]) if together else key
+
+
+def _occasion(experiment: Experiment, key: str) -> tuple[object, ...]:
+    return experiment.action, _group(experiment, key), experiment.batch.manner
+
+
+def _logged_name(experiment: Experiment, key: str, kind: str) -> str:
+    about = experiment.about(key)
+    return about["label"].rpartition(" in ")[0] if about["kind"] == kind else ""
+
+
+def _groups(experiment: Experiment, keys: list[str]) -> list[list[str]]:
+    # An update can be compared only if all copies, and both sides, made it from one gradient.
+    spoilt = set()
+    for key in experiment.suspects():
+        about = experiment.about(key)
+        if about["kind"] == "gradient":
+            forced = experiment.about(about["variable"])["forced"]
+            if not forced or len(experiment.many().copies(key)) != 1:
+                spoilt.add(about["variable"])
+    no_slots = bool(spoilt)
+    # The logs after a batch have a fault of their own only if the final logs are right.
+    logged = {_logged_name(experiment, key, "log") for key in experiment.suspects()} - {""}
+    spoilt |= {key for key in keys if _logged_name(experiment, key, "batch log") in logged}
+    groups = defaultdict(list)
     for key in keys:
-        kind, variable = abouts[key]["kind"], variables.get(abouts[key].get("variable", ""), {})
-        optimizer = variable.get("optimizer")
-        if spoilt and (kind == "optimizer" or (kind == "weight" and optimizer in spoilt)):
-            continue
-        together = kind in ("gradient", "weight") or (
-            kind == "optimizer" and "float" in variable["dtype"]
-        )
-        order = -1 if kind == "rate" else COMPARED.index(kind)
-        groups[order, str(optimizer) if together else key].append(key)
+        if key not in spoilt and not (no_slots and experiment.about(key)["kind"] == "optimizer"):
+            groups[_group(experiment, key)].append(key)
     return [group for _, group in sorted(groups.items(), key=lambda item: item[0][0])]
 
 

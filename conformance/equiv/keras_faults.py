@@ -3,57 +3,65 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from distcheck.conformance import expectations
+from distcheck.conformance.equiv.pair import Pair
 
 
-def clause_of_difference(
-    cause: str, kind: str, name: str, factor: float, replicas: int, marks: Collection[str]
-) -> str:
-    """Returns the clause that a difference breaks if Keras's own code made it, or nothing."""
-    stock = "stock step" in marks
-    if cause == "clipping" and "optimizer clips" in marks:
-        return "keras.clipping"
-    if cause in ("update-scale", "metric-scale") and "scalar loss" in marks:
-        if math.isclose(factor, replicas, rel_tol=0.03):
-            return "keras.scalar_loss"
-    if cause == "empty-replica" and name.startswith("moving_"):
-        return "keras.empty_batch_norm"
-    if kind == "batch log" and stock:
-        return "keras.batch_logs"
-    if cause == "empty-replica" and kind == "log" and stock and not math.isfinite(factor):
-        return "keras.add_loss_empty"
-    if cause in ("uneven-batch", "empty-replica") and stock and kind in ("gradient", "log"):
-        return "keras.uneven_batch"
-    if cause == "per-replica-weights" and stock and "scalar loss" not in marks:
-        return "keras.masked_loss"
-    return ""
+def of_difference(sides: Pair, cause: str, kind: str, name: str, factor: float) -> list[str]:
+    """Returns the clauses that a difference breaks, if Keras's own code made it.
 
-
-def clause_of_failure(
-    reply: Mapping[str, object], marks: Collection[str], *, workers: int, uneven: bool
-) -> str:
-    """The same, for an exception that only the replicas raise."""
-    message = str(reply["raised"])
-    if "accumulation" in marks and "merge_call" in message:
-        return "keras.accumulation"
-    if not reply.get("at_first_batch"):
-        return ""
+    `factor` is that of a wrong scale, or NaN if the replicas' value is not finite.
+    """
+    marks = sides.marks
+    stock, scalar = "stock step" in marks, "scalar loss" in marks
+    scaled = cause.endswith("-scale") and math.isclose(factor, sides.replicas, rel_tol=0.03)
+    empty = cause == "empty-replica" and math.isnan(factor)
+    split = cause in ("uneven-batch", "empty-replica") and not math.isnan(factor)
+    weighted = cause == "per-replica-weights" and stock and not scalar
     suspects = {
-        "keras.fit": workers > 1,
-        "keras.ragged_input": "ragged input" in marks,
-        "keras.string_input": "string input" in marks,
-        "keras.indivisible_batch": uneven,
+        "keras.clipping": cause == "clipping" and "optimizer clips" in marks,
+        "keras.scalar_loss": scaled and scalar,
+        "keras.empty_batch_norm": empty and ("batch norm" in marks or name.startswith("moving_")),
+        "keras.add_loss_empty": empty and stock and kind == "log",
+        "keras.batch_logs": kind == "batch log" and stock,
+        "keras.uneven_batch": split and stock and kind == "gradient",
+        "keras.weighted_mean_loss": weighted and "weighted mean" in marks,
+        "keras.masked_loss": weighted and "mask" in marks,
+        "keras.nadam": "Nadam" in marks and kind in ("weight", "optimizer"),
     }
-    return next((clause for clause, fits in suspects.items() if fits), "")
+    return [clause for clause, fits in suspects.items() if fits]
 
 
-def describe(clause: str, replicas: int, environment: Mapping[str, str]) -> str:
-    """Returns a sentence on the fault, if the installed Keras is known to have it."""
-    for known in expectations.shipped():
-        named = any(case.partition("[")[0] == clause for case in known.cases)
-        if named and known.model_copy(update={"replicas": ""}).holds_for(replicas, environment):
-            versions = f"Keras {known.keras}" if known.keras else "every version tested"
-            return f"The fault is Keras's, in {versions} ({clause}). {known.reason}"
-    return ""
+def of_failure(sides: Pair, reply: Mapping[str, object]) -> list[str]:
+    """The same, for an exception that only the replicas raise."""
+    marks, early = sides.marks, bool(reply.get("at_first_batch"))
+    firsts = [stream.totals[0] for stream in sides.own_streams.values() if stream.totals]
+    suspects = {
+        "keras.fit": early and sides.workers > 1,
+        "keras.ragged_input": early and "ragged input" in marks,
+        "keras.sparse_input": early and "sparse input" in marks,
+        "keras.string_input": early and "string input" in marks,
+        "keras.named_input": early and "bool input" in marks,
+        "keras.indivisible_batch": early and any(rows % sides.replicas for rows in firsts),
+        "keras.accumulation": "accumulation" in marks and "merge_call" in str(reply["raised"]),
+        "keras.steps_per_execution": "steps at once" in marks and "while" in str(reply["raised"]),
+    }
+    return [clause for clause, fits in suspects.items() if fits]
+
+
+def known(sides: Pair, clauses: list[str]) -> tuple[str, str]:
+    """Returns the first of `clauses` that the installed Keras breaks, and a sentence on it."""
+    description = sides.many.description
+    subjects = {sides.subject.name, description["base"]}
+    for clause in clauses:
+        for entry in expectations.shipped():
+            if (
+                clause in [case.partition("[")[0] for case in entry.cases]
+                and subjects.intersection(entry.subjects)
+                and entry.holds_for(sides.replicas, description["environment"])
+            ):
+                versions = f"Keras {entry.keras}" if entry.keras else "every version tested"
+                return clause, f"The fault is Keras's, in {versions} ({clause}). {entry.reason}"
+    return "", ""

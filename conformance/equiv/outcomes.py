@@ -69,7 +69,8 @@ def distance(got: Array, expected: Array) -> float:
 
 def changed(state: Archive, path: str, change: Callable[[str, Array], Array]) -> Archive:
     """Writes a copy of `state` in which each value has gone through `change`."""
-    archive.write(path, ((key, [change(key, state.get(key)[0])]) for key in state.members))
+    keys = [key for key in state.members if key.startswith(VARIABLES)]
+    archive.write(path, ((key, [change(key, state.get(key)[0])]) for key in keys))
     return Archive(path)
 
 

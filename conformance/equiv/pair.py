@@ -36,6 +36,7 @@ class Pair:
     def __init__(self, pool: Pool, request: Request) -> None:
         self._pool, self._request = pool, request
         self.settings = Settings(enclose=request.is_script and "Strategy" not in request.source())
+        self.subject, self.workers = request.subject, len(request.subject.ranks())
         self.notes: list[str] = []
         self.many = Side(pool, request.subject, request, alone=False)
         self.replicas: int = self.many.description["replicas"]
@@ -52,6 +53,7 @@ class Pair:
         return Side(self._pool, devices, self._request, alone=True)
 
     def _load(self, side: Side) -> None:
+        self._lose_patience(side)
         side.load(replicas=self.replicas, **vars(self.settings))
 
     def _renew_many(self) -> None:
@@ -143,10 +145,14 @@ class Pair:
         side.tell(do="warm_up", batch=batch.request(DRAWN, joined=side.alone), out=path)
         return path
 
-    def _end_warm_up(self, side: Side, path: str) -> tuple[dict[str, Any], Archive]:
-        if not side.alone:  # What one replica does quickly, several do not take minutes for.
+    def _lose_patience(self, side: Side) -> None:
+        """What one replica does in a second, several do not take minutes for, unless they hang."""
+        if not side.alone:
             patience = _HANG_SECONDS + 5 * self.replicas * self.one.slowest
-            side.timeout = min(side.timeout, patience)
+            side.timeout = min(self._request.timeout, patience)
+
+    def _end_warm_up(self, side: Side, path: str) -> tuple[dict[str, Any], Archive]:
+        self._lose_patience(side)
         return side.hear()[0]["variables"], side.archives(path)[0]
 
     def _match(
@@ -172,6 +178,10 @@ class Pair:
                     self.one.own[key], self.many.own[key] = mine.item(), other.item()
         own_values.remove()
         return values
+
+    def close(self) -> None:
+        self.one.close()
+        self.many.close()
 
     @property
     def marks(self) -> dict[str, str]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
 
 import numpy as np
 
 from distcheck.adapters.probe.blame import is_users
 from distcheck.adapters.subjects import CannotRun
+from distcheck.conformance.equiv import keras_faults
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.pair import Pair
 from distcheck.conformance.equiv.request import Request
@@ -21,13 +21,14 @@ SYNCHRONISED = (
     "sides, to look for other differences behind it."
 )
 RATE_GROWS = "The learning rate grows with the batch, so one replica was given the larger rate too."
-SCHEDULE_GROWS = "The learning-rate schedule changes with the batch, so gradients were compared, and not updates."
+SCHEDULE_GROWS = "The learning-rate schedule changes with the batch, so updates were not compared."
 _OTHER_KERAS = "Use tf-keras (TF_USE_LEGACY_KERAS=1), or a loop of your own around strategy.run."
 WAYS_ROUND = {
     "keras.indivisible_batch": "Use a batch size that the replica count divides.",
     "keras.string_input": "Turn the strings into numbers in the dataset.",
     "keras.ragged_input": "Pad the rows in the dataset, and mask the padding.",
     "keras.accumulation": "Use a larger batch in place of gradient_accumulation_steps.",
+    "keras.steps_per_execution": "Leave steps_per_execution at 1.",
     "keras.fit": _OTHER_KERAS,
 }
 
@@ -131,7 +132,7 @@ def rows_lost_or_repeated(sides: Pair) -> tuple[str, float] | None:
     return None
 
 
-def notes(sides: Pair, request: Request, keras_fault: Callable[[str], str]) -> list[str]:
+def notes(sides: Pair, request: Request) -> list[str]:
     marks, found = sides.marks, [*sides.notes, *sides.one.about.get("notes", [])]
     if request.is_script and sides.one.about:
         found.append(
@@ -142,7 +143,9 @@ def notes(sides: Pair, request: Request, keras_fault: Callable[[str], str]) -> l
         found.append(f"{request.subject.name} took the place of the program's {', '.join(made)}.")
     if sources := _sources(sides, "neutralised "):
         found.append(f"Randomness was neutralised on both sides: {', '.join(sources)}.")
-        if "neutralised dropout" in marks and (fault := keras_fault("keras.dropout")):
+        if "neutralised dropout" in marks and (
+            fault := keras_faults.known(sides, ["keras.dropout"])[1]
+        ):
             found.append(f"The masks themselves were therefore not compared. {fault}")
     if "xla" in marks:
         found.append("jit_compile was switched off, since XLA on CPU cannot reach other replicas.")

@@ -50,9 +50,9 @@ class Side:
         self._told = time.monotonic()
         self._group.tell(request)
 
-    def hear(self) -> list[dict[str, Any]]:
+    def hear(self, timeout: float | None = None) -> list[dict[str, Any]]:
         """Returns the reply of each process."""
-        replies = self._group.replies(self.timeout)
+        replies = self._group.replies(timeout or self.timeout)
         self.slowest = max(self.slowest, time.monotonic() - self._told)
         for reply in replies:
             self.marks = reply.get("marks", {}) | self.marks
@@ -85,13 +85,14 @@ class Side:
 
     def draw(self, limit: int | None) -> dict[str, Stream]:
         prefix, first = self.path(), self._request.steps
-        replies = self.ask(
+        self.tell(
             do="draw",
             prefix=prefix,
             first=first,
             limit=limit or max(LIMIT, first),
             seconds=None if limit else _READING_SECONDS,
         )
+        replies = self.hear(self._request.timeout)  # Replicas read far more slowly than one.
         return {
             name: Stream(name, prefix, [reply["streams"][name] for reply in replies])
             for name in replies[0]["streams"]

@@ -36,7 +36,7 @@ def describe_setting(report: Equivalence, request: Request, sides: Pair) -> None
     devices = [
         re.sub(r"(?i).*(?:/device:|/)(\w+:\d+)$", r"\1", d).upper() for d in description["devices"]
     ]
-    workers = len(request.subject.ranks())
+    workers = sides.workers
     report.devices = devices or ["GPU:0" if request.subject.gpu else "CPU:0"]
     if workers > 1:
         report.devices = [f"{d} of worker {n}" for n in range(workers) for d in report.devices]

@@ -183,11 +183,11 @@ def _contrastive(gather):
         with tf.GradientTape() as tape:
             left, right = model(batch[0]), model(batch[0][:, ::-1])
             others = context().all_gather(right, 0) if gather else right
+            context().all_gather(batch[1], 0)  # An input can go straight into a collective.
             logits = tf.matmul(left, others, transpose_b=True)
             loss = average(tf.reduce_logsumexp(logits, 1) - tf.reduce_sum(left * right, 1))
-        optimizer.minimize(loss, model.weights, tape) if hasattr(optimizer, "minimize") else (
-            optimizer.apply(tape.gradient(loss, model.weights), model.weights)
-        )
+        gradients = tape.gradient(loss, model.weights)
+        optimizer.apply_gradients(zip(gradients, model.weights, strict=True))
         return loss
 
     return take, batches()
@@ -228,7 +228,9 @@ def metric_of_the_scaled_loss():
 def returns_local_values():
     """equivalent"""
     take = step()
-    return lambda b: {"loss": take(b), "rows": b[1], "norm": tf.norm(b[0]), "text": "x"}, batches(29)
+    return lambda b: {"loss": take(b), "rows": b[1], "norm": tf.norm(b[0]), "text": "x"}, batches(
+        29
+    )
 
 
 def dropout():

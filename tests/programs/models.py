@@ -15,7 +15,7 @@ def classes():
     """equivalent"""
     x, y, _ = arrays(60)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model = compiled(network(outputs=2), loss=loss, metrics=["accuracy"], steps_per_execution=4)
+    model = compiled(network(outputs=2), loss=loss, metrics=["accuracy"])
     rate = keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 * epoch)
     options = {"class_weight": {0: 1, 1: 3}, "validation_split": 0.2, "callbacks": [rate]}
     return model, (x, (y[:, 0] > 3.5).astype("int32")), options | {"batch_size": BATCH, "epochs": 3}
@@ -106,6 +106,11 @@ def generator():
 def indivisible():
     """fails (Keras's)"""
     return compiled(), arrays(22)[:2], {"batch_size": 11}
+
+
+def steps_at_once():
+    """fails (Keras's)"""
+    return compiled(steps_per_execution=3), pairs()
 
 
 def accumulation():
