@@ -27,6 +27,7 @@ PACKAGE_FILE = "distcheck.toml"
 
 class _Configuration(Table):
     checks: Paths = Field(default_factory=list)
+    expect: Paths = Field(default_factory=list)
     subjects: dict[str, Any] = Field(default_factory=dict)
     """Validated later, since a declaration may name one of `checks`."""
 
@@ -93,10 +94,10 @@ def _has_no_declaration(name: str) -> bool:
 
 
 def declaration(subject: Subject) -> Declaration:
-    """What is declared of a subject: nothing, unless it was asked for by a declared name."""
-    if _has_no_declaration(subject.name):
-        return Declaration()
-    return declared().get(subject.name, Declaration())
+    """What is declared of a subject by its name, and of all the project's subjects."""
+    by_name = {} if _has_no_declaration(subject.name) else declared()
+    own = by_name.get(subject.name, Declaration())
+    return own.model_copy(update={"expect": [*own.expect, *_project()[0].expect]})
 
 
 def resolve(name: str, replicas: int | None = None, *, gpu: bool = False) -> Subject:

@@ -28,9 +28,11 @@ def test_they_run_from_the_command_and_can_be_known(distcheck, tmp_path):
     done = distcheck("run", "ref.mirrored", "-k", "mine", "--checks", "mine.py")
     assert (done.code, outcomes(done.run)) == (1, OUTCOMES)
     assert "There are two replicas." in done.out
-    (tmp_path / "pyproject.toml").write_text('[tool.distcheck]\nchecks = "mine.py"')
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.distcheck]\nchecks = "mine.py"\nexpect = "k.toml"'
+    )
     (tmp_path / "k.toml").write_text('[[known]]\ncases = "mine.count[extra=1]"\nreason = "Why."')
-    done = distcheck("run", "ref.mirrored", "-k", "mine", "--expect", "k.toml")
+    done = distcheck("run", "ref.mirrored", "-k", "mine")
     assert (done.code, done.statuses()) == (0, {"pass", "known"})
 
 

@@ -38,7 +38,6 @@ def datasets(t: Trial) -> None:
 @check("interface.extended", "StrategyExtended", modes=ONLY_EAGER)
 def extended(t: Trial) -> None:
     """A strategy's `extended` has the methods with which optimizers and libraries use it."""
-    if hasattr(t.strategy, "extended"):  # If not, `interface.strategy` says so.
-        updates = "reduce_to", "batch_reduce_to", "update"
-        variables = "colocate_vars_with", "value_container", "variable_created_in_scope"
-        expect_members(t, t.strategy.extended, *updates, *variables)
+    updates = "reduce_to", "batch_reduce_to", "update"
+    variables = "colocate_vars_with", "value_container", "variable_created_in_scope"
+    expect_members(t, t.strategy.extended, *updates, *variables)

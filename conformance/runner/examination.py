@@ -60,8 +60,8 @@ class Examination:
         )
         self.environment: dict[str, str] = description["environment"]
         self.twin = twin_of(subject, self.info.kind, self.info.replicas)
-        self.lacks = [Lack(**lack) for lack in description["lacks"]]
         self._declared_lacks = declaration.lacking()
+        self.lacks = [*self._declared_lacks, *(Lack(**lack) for lack in description["lacks"])]
         self._expectations = Expectations(
             known,
             subject.name,
@@ -127,9 +127,9 @@ class Examination:
         raised = result.raised.message if result.raised else ""
         if result.status != "fail" or "AttributeError" not in result.outcome:
             return None
-        for check in suite.checks().values():
-            if not check.clause.startswith(_INTERFACE) or case.check.clause.startswith(_INTERFACE):
-                continue
+        for check in suite.checks().values():  # They come first, and none waits for a later one.
+            if check is case.check or not check.clause.startswith(_INTERFACE):
+                break
             cause = self.verdict(check.cases[0])
             missing = cause.differences[0].got if cause.differences else []
             wanted = [name for name in missing if re.search(rf"\b{name}\b", raised)]
