@@ -131,7 +131,12 @@ def test_a_declared_kind_chooses_the_twin_and_the_capabilities(declare, pool):
     [
         ("has_no_gather", "gather.axis", "interface.gather", ["gather"]),
         ("has_no_update", "on_write.sum", "interface.extended", ["update"]),
-        ("has_no_scope_or_extended", "interface.extended or variable.read", "interface.strategy", ["scope", "extended"]),
+        (
+            "has_no_scope_or_extended",
+            "interface.extended or variable.read",
+            "interface.strategy",
+            ["scope", "extended"],
+        ),
     ],
 )
 def test_a_missing_member_is_reported_once_and_blocks_what_needs_it(

@@ -13,7 +13,6 @@ import tensorflow as tf
 
 _ODD_BATCHES = 6
 """How many batches are kept for being split in a new way."""
-_NEED_NO_PREFETCH = ("MirroredExtended", "CollectiveAllReduceExtended")
 
 
 class BadProgram(Exception):
@@ -128,9 +127,9 @@ class Feed:
                 whole = whole.concatenate(part)
             return whole.repeat()
 
-        # To prefetch to the devices would cost more than a small model's step. Other classes
-        # than TensorFlow's mirrored ones may not take the option.
-        if type(self._strategy.extended).__name__ not in _NEED_NO_PREFETCH:
+        # To prefetch to the devices would cost more than a small model's step. Other kinds
+        # of strategy do not take the option, or need their inputs placed.
+        if type(self._strategy.extended).__name__ != "MirroredExtended":
             return self._strategy.distribute_datasets_from_function(dataset)
         options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
         return self._strategy.distribute_datasets_from_function(dataset, options)

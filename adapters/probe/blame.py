@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import sys
 import sysconfig
+import textwrap
 import traceback
 from pathlib import Path
 from types import FrameType
 
 from distcheck import adapters, conformance
 
-_MESSAGE_LENGTH = 600
+_MESSAGE_LENGTH = 400
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _LIBRARIES = (
     *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
@@ -34,7 +35,11 @@ def _place(frame: FrameType, line: int) -> str:
         caller = caller.f_back
     origins = getattr(caller.f_locals["converted_f"], "ag_source_map", {}) if caller else {}
     origin = origins.get((filename, line))
-    return f"{origin.loc.filename}:{origin.loc.lineno}" if origin else ""
+    return (
+        f"{origin.loc.filename}:{origin.loc.lineno}"
+        if origin and is_users(origin.loc.filename)
+        else ""
+    )
 
 
 def calling_line() -> str:
@@ -62,7 +67,16 @@ def _gist(text: str, kind: str) -> str:
     elif frames := list(_FRAME.finditer(text)):
         text = text[frames[-1].end() :].partition("\n")[2]
     text = re.split(r"(?:Call a|A)rguments received by", text)[0]
-    return " ".join(text.split())[:_MESSAGE_LENGTH]
+    text = re.sub(r"(?s), numpy=.*?\)>|\d+ root error\(s\) found.|\(1\) [A-Z_]+:.*", "", text)
+    return textwrap.shorten(text, _MESSAGE_LENGTH, placeholder=" ...")
+
+
+def is_ours(error: BaseException) -> bool:
+    """Whether the probe itself raised it, and so it says nothing of the program."""
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    own = Path(frame.f_code.co_filename)
+    # A wrapper raises what the user's call of a function with wrong arguments would.
+    return own.parent == Path(__file__).parent and own.stem in ("side", "fit", "batches")
 
 
 def passed_through(error: BaseException, function: str) -> bool:

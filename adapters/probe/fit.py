@@ -38,7 +38,8 @@ class Fit:
                 self._notes.append(f"{verb} these callbacks: {', '.join(names)}.")
         self._schedule: Any = None
         self._epoch = -1
-        self._steps_at_once = int(model.steps_per_execution or 1)
+        at_once = model.steps_per_execution  # Keras 2 keeps it in a variable.
+        self._steps_at_once = int(tf.convert_to_tensor(1 if at_once is None else at_once))
         if self._steps_at_once > 1:
             self._notes.append("After one try, steps_per_execution is 1, to compare each step.")
 
@@ -102,8 +103,8 @@ class Fit:
             "validation_freq": 1,
         }
         changes["callbacks"] = [self._keras.callbacks.LambdaCallback(on_epoch_end=leave)]
-        if isinstance(self.data, tf.distribute.DistributedDataset):
-            changes["steps_per_epoch"] = 1  # Keras 2 asks for it.
+        if isinstance(self.data, tf.data.Dataset | tf.distribute.DistributedDataset):
+            changes["steps_per_epoch"] = 1  # Keras 2 asks for it, unless it knows the length.
         model.get_metrics_result = dict  # No step has built the metrics.
         try:
             self._fit(model, **arguments | changes)

@@ -52,7 +52,7 @@ def require_batches(dataset: Any) -> None:
 
 class Loop:
     def __init__(
-        self, strategy: Any, step: Any, data: Any, arguments: dict[str, Any], *, eager: bool
+        self, strategy: Any, step: Any, data: Any, arguments: dict[str, Any], *, eager: str
     ) -> None:
         if isinstance(data, tuple | dict | np.ndarray) and tf.nest.flatten(data):
             size = arguments.get("batch_size", _BATCH_SIZE)
@@ -67,7 +67,8 @@ class Loop:
         def run(iterator: Any) -> Any:
             return strategy.run(step, (next(iterator),))
 
-        self._run = run if eager else tf.function(run)
+        self._run = run if eager == "always" else tf.function(run)
+        self._first = run if eager == "first" else None
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "loop", "actions": ["train"], "notes": []}
@@ -79,6 +80,8 @@ class Loop:
         read("train", iter(data), None)
 
     def warm_up(self, dataset: Any) -> None:
+        if self._first:
+            self._first(iter(dataset))
         self.run("train", dataset)
 
     def begin_step(self, epoch: int, step: int) -> None:

@@ -43,7 +43,7 @@ class _Side:
         self._local = strategy.num_replicas_in_sync // settings["processes"]
         self._clustered = settings["processes"] > 1
         self._watch = watch = Watch()
-        self._variables = Variables()
+        self._variables = Variables(watch)
         self._gradients = Gradients(watch, self._variables)
         self._randomness = Randomness(watch, settings["seed"])
         self._keras = KerasHooks(
@@ -100,6 +100,11 @@ class _Side:
         where = self._loader.where
         if isinstance(error, BadProgram):
             return {"raised": f"{error} (at {where})", "bad": True}
+        if blame.is_ours(error):
+            return {
+                "raised": f"distcheck cannot follow it: {blame.describe(error, where)}",
+                "bad": True,
+            }
         return {
             "raised": blame.describe(error, where),
             "exited": isinstance(error, SystemExit),
@@ -144,12 +149,10 @@ class _Side:
     def warm_up(self, batch: dict[str, Any], out: str) -> dict[str, Any]:
         """Takes a step to build everything, and saves the values that were there before it."""
         variables, dataset = self._variables, self._dataset(**batch)
-        variables.keeping_first_values = True
         self._classify()
         before = {found: found.read()[0] for found in variables.having(*_COMPARED)}
         with self._watch.step(), self._randomness.watching_numpy():
             self._program.warm_up(dataset)
-        variables.keeping_first_values = False
         self._classify()
         for found in variables.having(*_COMPARED):
             if found not in before:  # One made in a graph had no value to be seen before this.
@@ -173,6 +176,7 @@ class _Side:
             "role": found.role,
             "dtype": found.variable.dtype.name,
             "on_read": found.on_read,
+            "aggregation": found.variable.aggregation.name,
             "is_rate": found.name in _RATES,
             "optimizer": self._gradients.updated_by.get(found),
         }

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from distcheck.adapters.probe.archive import Array, distinct, storable
-from distcheck.adapters.probe.patching import around
+from distcheck.adapters.probe.patching import Watch, around
 
 _RANDOM_STATES = ("seed_generator_state", "StateVar")
 
@@ -60,9 +60,9 @@ class Tracked:
 class Variables:
     """Sees creation itself, so that slots and lazily built variables are found like any other."""
 
-    def __init__(self) -> None:
+    def __init__(self, watch: Watch) -> None:
         self.tracked: list[Tracked] = []
-        self.keeping_first_values = False
+        self._watch = watch
         self._by_part: dict[int, Tracked] = {}
         self._nested = threading.local()
         around(type(tf.Variable), "__call__", self._create)
@@ -82,9 +82,10 @@ class Variables:
             found = Tracked(variable, parts=[variable, *parts])
             self.tracked.append(found)
             self._by_part.update({id(part): found for part in found.parts})
-            # One that is made in a graph has no value until the graph has been traced.
-            if self.keeping_first_values and tf.executing_eagerly():
+            if self._watch.stepping and tf.executing_eagerly():
                 found.born = storable(found.copies[0].numpy())
+            elif self._watch.stepping:  # It has no value until the graph has been traced.
+                self._watch.mark("variable made in a graph")
         return variable
 
     def find(self, thing: Any) -> Tracked | None:

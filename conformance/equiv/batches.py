@@ -120,11 +120,14 @@ class Stream:
             if self.totals[index]
         ]
 
-    def chosen(self, first: int) -> list[Batch]:
-        """The `first` batches, the first of each other manner, and the last."""
-        chosen: list[Batch] = []
+    def one_of_each(self) -> list[Batch]:
+        """The first batch of each manner."""
+        firsts: dict[tuple[str, bool], Batch] = {}
         for batch in self.batches:
-            last = self.ended and batch.index == len(self.sizes) - 1
-            if batch.index < first or last or batch.manner not in [b.manner for b in chosen]:
-                chosen.append(batch)
-        return chosen
+            firsts.setdefault(batch.manner, batch)
+        return list(firsts.values())
+
+    def chosen(self, first: int) -> list[Batch]:
+        """The `first` batches, one of each other manner, and the last."""
+        last, odd = len(self.sizes) - 1 if self.ended else None, self.one_of_each()
+        return [b for b in self.batches if b.index < first or b.index == last or b in odd]

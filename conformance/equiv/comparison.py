@@ -259,7 +259,7 @@ class _Comparison:
         stream = streams.get("validation") if action == "evaluate" else None
         stream = stream if stream and stream.batches else streams["train"]
         affects: Affects = "logs" if action == "evaluate" else "predictions"
-        for batch in {batch.manner: batch for batch in reversed(stream.batches)}.values():
+        for batch in stream.one_of_each():
             if not self._sides.many.usable:
                 return
             self._tell(action.capitalize())

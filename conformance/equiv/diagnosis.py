@@ -106,8 +106,10 @@ class _Inquiry:
         return False
 
     def _drift(self) -> Diagnosis:
-        if self._kind in _LOGS:
-            return Diagnosis("one-replica", ["Each worker reports another value."])
+        variable = self._experiment.sides.variables.get(self._keys[0], {})
+        first_only = self._kind == "state" and variable["aggregation"] == "ONLY_FIRST_REPLICA"
+        if self._kind in _LOGS or first_only:
+            return Diagnosis("one-replica", ["Each worker has the value of its own replica."])
         if self._kind == "gradient" or (self._descends and self._tape()):
             evidence = "Each copy is updated with another gradient, so the copies drift apart."
             return Diagnosis("unaggregated", [evidence])
@@ -230,7 +232,7 @@ class _Inquiry:
         evidence = f"It is {factor:.4g} times the value on one replica"
         if self._is_replica_factor(factor):
             times = round(max(factor, 1 / factor))
-            evidence += f": {times} times too {'large' if factor > 1 else 'small'}"
+            evidence = f"It is {times} times too {'large' if factor > 1 else 'small'}"
         return Diagnosis(cause, [f"{evidence}, also when all replicas have the same rows."], factor)
 
     def _term(self) -> Diagnosis | None:

@@ -36,7 +36,7 @@ def name_of(experiment: Experiment, key: str) -> str:
 def _show(value: Array) -> str:
     if value.size == 1:
         return f"{value.item():.7g}"
-    return f"of norm {size(value):.4g}" if np.isfinite(value).all() else "not finite"
+    return f"{size(value):.4g}" if np.isfinite(value).all() else "not finite"
 
 
 def observation(experiment: Experiment, key: str) -> str:
@@ -45,13 +45,15 @@ def observation(experiment: Experiment, key: str) -> str:
     gap, sizes = experiment.gaps[key], " + ".join(map(str, experiment.batch.sizes))
     if copies[0].shape != value.shape:
         return f"Its shape is {copies[0].shape} on the replicas, and {value.shape} on one."
+    subject = "it" if value.size == 1 else "its norm"
     text = (
-        f"With {sizes} rows it is {' and '.join(map(_show, copies[:4]))} on the replicas, "
+        f"With {sizes} rows {subject} is {' and '.join(map(_show, copies[:4]))} on the replicas, "
         f"and {_show(value)} on one."
     )
     if not math.isfinite(gap.relative):
         return text
-    return f"{text} They differ by {gap.relative:.2g} of that; noise is {gap.noise / gap.size:.1g}."
+    noise = 100 * gap.noise / gap.size if gap.size else 0
+    return f"{text} They differ by {100 * gap.relative:.3g}%; noise is {noise:.1g}%."
 
 
 class Findings:
@@ -170,6 +172,8 @@ def _fix_for(kind: str, cause: str, clause: str) -> dict[str, str]:
         return {"fix": "The global batch is the same, so keep the learning rate the same too."}
     if clause == "keras.batch_logs":
         return {"fix": "In a callback, read self.model.get_metrics_result() in place of the logs."}
+    if clause == "keras.scalar_loss":
+        return {"fix": "Take the mean over the last axis only, and leave the rows to Keras."}
     if clause == "keras.clipping":
         return {"fix": f"Clip in your own train_step. {CAUSES[cause].fix}"}
     return {}

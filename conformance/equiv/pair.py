@@ -23,7 +23,8 @@ class Settings:
 
     enclose: bool = False
     """Whether a whole script runs in the strategy's scope."""
-    eager: bool = False
+    eager: str = ""
+    """Which steps of a loop run outside tf.function: `first` or `always`."""
     synchronise: bool = False
     """Whether batch normalisation is synchronised."""
     per_replica: list[int] = field(default_factory=list)
@@ -96,7 +97,25 @@ class Pair:
         if sizes := self._growing_sizes(batches[0]):
             self._reload_one(per_replica=sizes)
             ours = self._end_warm_up(self.one, self._start_warm_up(self.one, batches[0]))
-        return self._match(ours, self._end_warm_up(self.many, theirs))
+        try:
+            return self._match(ours, self._end_warm_up(self.many, theirs))
+        except SideFailed:
+            if self.one.about["kind"] != "loop" or "variable made in a graph" not in self.marks:
+                raise
+        self.settings = replace(self.settings, eager="first")
+        theirs = self._restart_many()
+        state = self._match(ours, self._end_warm_up(self.many, theirs))
+        self.notes.append(
+            "The step makes variables, which fails inside tf.function on the replicas. It was "
+            "called once eagerly first: do the same, or build the model before the loop."
+        )
+        return state
+
+    def _restart_many(self) -> str:
+        self._renew_many()
+        self._load(self.many)
+        self.many.draw(limit=1)
+        return self._start_warm_up(self.many, self.streams["train"].batches[0])
 
     def _load_many(self) -> None:
         self._load(self.many)
@@ -111,7 +130,7 @@ class Pair:
             self._load(self.many)
 
     def _eagerly(self, error: SideFailed) -> Archive:
-        self.settings = replace(self.settings, eager=True)
+        self.settings = replace(self.settings, eager="always")
         self.one.close()
         self.one = self._new_one()
         self._renew_many()
@@ -121,13 +140,9 @@ class Pair:
 
     def synchronised(self) -> Archive:
         """Starts both sides anew with batch normalisation synchronised."""
-        batch = self.streams["train"].batches[0]
         self._reload_one(synchronise=True)
-        first = self._start_warm_up(self.one, batch)
-        self._renew_many()
-        self._load(self.many)
-        self.many.draw(limit=1)
-        theirs = self._start_warm_up(self.many, batch)
+        first = self._start_warm_up(self.one, self.streams["train"].batches[0])
+        theirs = self._restart_many()
         return self._match(self._end_warm_up(self.one, first), self._end_warm_up(self.many, theirs))
 
     def _growing_sizes(self, batch: Batch) -> list[int]:

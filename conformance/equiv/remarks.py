@@ -139,7 +139,11 @@ def notes(sides: Pair, request: Request) -> list[str]:
             f"The script was stopped at its first fit ({sides.one.about['where']}). All before "
             "that ran more than once: at least once for each side."
         )
-    if made := [mark.removeprefix("strategy ") for mark in marks if mark.startswith("strategy ")]:
+    if made := [
+        mark.removeprefix("strategy ").removesuffix("V2")
+        for mark in marks
+        if mark.startswith("strategy ")
+    ]:
         found.append(f"{request.subject.name} took the place of the program's {', '.join(made)}.")
     if sources := _sources(sides, "neutralised "):
         found.append(f"Randomness was neutralised on both sides: {', '.join(sources)}.")

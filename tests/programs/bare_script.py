@@ -13,4 +13,4 @@ model = Sequential(
 )
 model.add(layers.Dense(1, "sigmoid"))
 model.compile(optimizers.Adam(clipnorm=0.1), "binary_crossentropy", metrics=["accuracy"])
-model.fit(x, x.mean((1, 2, 3)) > 0.5, 16, epochs=3, class_weight={0: 1, 1: 2})
+model.fit(x, x.mean((1, 2, 3)).round(), 16, epochs=3, class_weight={0: 1, 1: 2})
