@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -95,3 +96,14 @@ def catalogue():
 @pytest.fixture
 def distcheck(execute):
     return lambda *arguments, **options: execute(DISTCHECK, *arguments, **options)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        pytest.skip("chromium is not on PATH")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    flags += ["--disable-gpu", "--disable-quic", "--no-first-run"]
+    with importlib.import_module("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)

@@ -1,8 +1,7 @@
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from report_samples import (
     AWKWARD_SHOWN,
     BIG,
@@ -141,17 +140,6 @@ def test_every_subject_has_a_clause_explained_however_many_another_breaks():
 
 def test_a_result_takes_less_than_a_hundred_bytes():
     assert len(html.render([large(10, 500)]).encode()) < 100 * 5000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    flags += ["--disable-gpu", "--disable-quic", "--no-first-run"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.python.ops import gen_math_ops
 
 from distcheck.adapters.probe import archive, batches, blame, replica_count, stand_ins
-from distcheck.adapters.probe.archive import Archive, Array
+from distcheck.adapters.probe.archive import Archive, Array, storable
 from distcheck.adapters.probe.batches import BadProgram, Feed
 from distcheck.adapters.probe.gradients import Gradients
 from distcheck.adapters.probe.keras_hooks import KerasHooks
@@ -23,7 +23,7 @@ from distcheck.adapters.probe.loop import Loop, numbers
 from distcheck.adapters.probe.patching import Watch, around, around_everywhere
 from distcheck.adapters.probe.programs import Loader, Program
 from distcheck.adapters.probe.randomness import Randomness
-from distcheck.adapters.probe.variables import Tracked, Variables
+from distcheck.adapters.probe.variables import Private, Tracked, Variables
 
 _COMPARED = ("weight", "optimizer", "state")
 _ENDLESS_BATCHES = 200
@@ -151,17 +151,21 @@ class _Side:
         variables, dataset = self._variables, self._dataset(**batch)
         self._classify()
         before = {found: found.read()[0] for found in variables.having(*_COMPARED)}
+        before |= {found: found.copies[0].numpy() for found in variables.having("private")}
         with self._watch.step(), self._randomness.watching_numpy():
             self._program.warm_up(dataset)
         self._classify()
-        for found in variables.having(*_COMPARED):
+        for found in variables.having(*_COMPARED, "private"):
             if found not in before:  # One made in a graph had no value to be seen before this.
-                before[found] = found.read()[0] if found.born is None else found.born
+                before[found] = (
+                    storable(found.copies[0].numpy()) if found.born is None else found.born
+                )
             found.born = None
         with self._strategy.scope():
             for metric in self._keras.metrics:
                 metric.reset_state()
         self._fresh_metrics = {found: found.read()[0] for found in variables.having("metric")}
+        self._private = Private({found: before[found] for found in variables.having("private")})
         compared = variables.having(*_COMPARED)
         archive.write(f"{out}-{self._rank}", ((found.key, [before[found]]) for found in compared))
         return {"variables": {found.key: self._about(found) for found in compared}}
@@ -203,6 +207,7 @@ class _Side:
         action: str,
         batch: dict[str, Any],
         state: str,
+        step: int,
         own: dict[str, Any],
         given: str | None,
         taping: bool,
@@ -211,10 +216,12 @@ class _Side:
         """Takes one step from `state`, and saves all that can be seen of it."""
         with contextlib.closing(Archive(state)) as start:
             self._restore(start, own)
+        self._private.restore(step)
         dataset, gradients = self._dataset(**batch), Archive(given) if given else None
         self._gradients.begin(gradients, taping=taping)
         with self._watch.step(), self._randomness.watching_numpy():
             logs = self._program.run(action, dataset)
+        self._private.note_step()
         if gradients:
             gradients.close()
         quantities: dict[str, dict[str, Any]] = {}

@@ -46,6 +46,7 @@ def install(strategy: Any, watch: Watch) -> None:
         config.experimental.set_memory_growth,
         config.threading.set_inter_op_parallelism_threads,
         config.threading.set_intra_op_parallelism_threads,
+        tf.compat.v1.reset_default_graph,  # Keras's `clear_session` would leave the scope by it.
         tpu.initialize_tpu_system,
         tpu.shutdown_tpu_system,
     ]

@@ -7,12 +7,14 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from distcheck.adapters.probe.archive import Array, distinct, storable
+from distcheck.adapters.probe.blame import calling_line
 from distcheck.adapters.probe.patching import Watch, around
 
 _RANDOM_STATES = ("seed_generator_state", "StateVar")
@@ -25,7 +27,9 @@ class Tracked:
     """Its first value, if it was made during a step."""
     label: str = ""
     role: str = ""
-    """`weight`, `optimizer`, `metric`, `state`, or `ignored`."""
+    """`weight`, `optimizer`, `metric`, `state`, `private` or `ignored`."""
+    made_at: str = ""
+    """The user's line, if the variable has no name."""
     key: str = ""
     """The same on both sides, although names and the order of creation are not."""
     parts: list[Any] = field(default_factory=list)
@@ -80,6 +84,7 @@ class Variables:
             self._nested.parts = None
         if id(variable) not in self._by_part:  # Every replica is handed the first one's.
             found = Tracked(variable, parts=[variable, *parts])
+            found.made_at = calling_line() if found.name == "Variable" else ""
             self.tracked.append(found)
             self._by_part.update({id(part): found for part in found.parts})
             if self._watch.stepping and tf.executing_eagerly():
@@ -101,15 +106,18 @@ class Variables:
             for variable in variables:
                 claims.setdefault(self.find(variable), (role, owner))
         labels = {self.find(variable): variable.path for variable in paths}
+        shapes = [found.variable.shape for found in self.tracked if found.variable.trainable]
         keys: Counter[str] = Counter()
         names: Counter[str] = Counter()
         for found in self.tracked:
             variable = found.variable
             usual = "weight" if variable.trainable else "state"
             role, owner = claims.get(found, (usual, re.sub(r"_\d+$", "", found.name)))
-            found.role = role if _comparable(found) else "ignored"
+            role = "private" if role == "state" and _is_private(found, shapes) else role
+            found.role = role if _is_comparable(found) else "ignored"
             kind = f"{found.role} {owner} {variable.dtype.name} {variable.shape}"
             label = labels.get(found) or str(variable.name).rpartition(":")[0]
+            label = f"the variable of {Path(found.made_at).name}" if found.made_at else label
             keys[kind] += 1
             names[label] += 1
             found.key = f"{kind} {keys[kind]}"
@@ -119,8 +127,36 @@ class Variables:
         return [found for found in self.tracked if found.role in roles]
 
 
-def _comparable(found: Tracked) -> bool:
-    variable, dtype = found.variable, found.variable.dtype
-    private = found.on_read and variable.aggregation == tf.VariableAggregation.NONE
+def _is_private(found: Tracked, weight_shapes: list[Any]) -> bool:
+    """Whether each replica is meant to have its own value, as in a gradient accumulator."""
+    aggregation, shape = found.variable.aggregation.name, found.variable.shape
+    like_a_weight = bool(shape.rank) and shape in weight_shapes
+    return found.on_read and (
+        aggregation == "NONE" or (aggregation == "ONLY_FIRST_REPLICA" and like_a_weight)
+    )
+
+
+def _is_comparable(found: Tracked) -> bool:
+    dtype = found.variable.dtype
     numeric = dtype.is_floating or dtype.is_integer or dtype.is_bool or dtype.is_complex
-    return numeric and not private and not found.name.startswith(_RANDOM_STATES)
+    return numeric and not found.name.startswith(_RANDOM_STATES)
+
+
+class Private:
+    """The history of the private variables, which one side cannot take from the other."""
+
+    def __init__(self, first: dict[Tracked, Array]) -> None:
+        self._before = [(copy, value) for found, value in first.items() for copy in found.copies]
+        self._after = self._before
+        self._step, self._taken = 0, False
+
+    def restore(self, step: int) -> None:
+        """A step may be taken many times. The next begins where the first of those ended."""
+        if step != self._step:
+            self._step, self._before, self._taken = step, self._after, False
+        for copy, value in self._before:
+            copy.assign(tf.cast(value, copy.dtype))
+
+    def note_step(self) -> None:
+        if not self._taken:
+            self._after, self._taken = [(copy, copy.numpy()) for copy, _ in self._before], True

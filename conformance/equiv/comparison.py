@@ -10,7 +10,7 @@ import numpy as np
 
 from distcheck.adapters.probe.archive import Archive
 from distcheck.adapters.subjects import CannotRun
-from distcheck.conformance.equiv import keras_faults, remarks, summaries
+from distcheck.conformance.equiv import keras_faults, passes, remarks, summaries
 from distcheck.conformance.equiv.batches import Batch
 from distcheck.conformance.equiv.diagnosis import Diagnosis
 from distcheck.conformance.equiv.experiment import Experiment
@@ -21,6 +21,7 @@ from distcheck.conformance.equiv.request import Request
 from distcheck.conformance.equiv.sides import SideFailed
 from distcheck.conformance.runner.pool import Pool
 from distcheck.reports.equivalence import Affects, Equivalence, Finding
+from distcheck.reports.values import printable
 
 _LOSS_SCALES = ("dynamic_scale", "current_loss_scale")
 _RESCALINGS = 8
@@ -33,7 +34,7 @@ def compare(
     request: Request, pool: Pool | None = None, tell: Callable[[str], None] = lambda text: None
 ) -> Equivalence:
     """Never raises for the program's sake, nor for Ctrl-C: what was found so far is kept."""
-    report = Equivalence(program=request.label, subject=request.subject.name)
+    report = Equivalence(program=printable(request.label), subject=request.subject.name)
     comparison = _Comparison(request, report, tell)
     try:
         with contextlib.ExitStack() as stack:
@@ -55,7 +56,6 @@ class _Comparison:
         self._differing: set[str] = set()
         self._moved = False
         self._finest = math.inf
-        self._steps = 0
 
     def conduct(self, pool: Pool, stack: contextlib.ExitStack) -> None:
         self._tell("Starting TensorFlow")
@@ -93,7 +93,7 @@ class _Comparison:
             )
 
     def _check_data(self) -> None:
-        if evidence := remarks.rows_lost_or_repeated(self._sides):
+        if evidence := passes.rows_lost_or_repeated(self._sides):
             clauses = ["keras.generator"] * ("generator" in self._sides.marks)
             _, fault = keras_faults.known(self._sides, clauses)
             text, effect = evidence
@@ -129,7 +129,7 @@ class _Comparison:
         # A warm-up may keep the weights still for a whole epoch, and one step shows no history.
         length = len(self._sides.streams["train"].sizes)
         for epoch in range(1, _LATER_EPOCHS + 1):
-            if not self._moved or self._steps < 2:
+            if not self._moved or self._sides.steps_taken < 2:
                 self._step(batches[0], epoch, epoch * length + 1)
 
     def _step(self, batch: Batch, epoch: int, number: int) -> None:
@@ -202,7 +202,7 @@ class _Comparison:
     def _advance(self, experiment: Experiment) -> None:
         """Goes on from where one replica ended, unless a fault has left that without numbers."""
         many, one = experiment.many(), experiment.one()
-        self._steps += 1
+        self._sides.steps_taken += 1
         weights = [experiment.gaps[key] for key in one.keys("weight") if key in experiment.gaps]
         self._moved |= any(np.any(one.value(key)) for key in one.keys("weight"))
         gradients = [experiment.gaps[key] for key in one.keys("gradient") if key in experiment.gaps]

@@ -26,6 +26,12 @@ from distcheck.conformance.equiv.sides import Side, SideFailed
 
 COMPARED = ("gradient", *VARIABLES, "rate", "log", "batch log", "returned", "prediction")
 _ROUNDOFF = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24}
+_NUDGES = {
+    "bfloat16": (2.0**-10, 2.0**-8),
+    "float16": (2.0**-13, 2.0**-11),
+    "float32": (2.0**-23, 2.0**-16),
+}
+"""How far weights are moved to round some of them otherwise, and to round all of them anew."""
 _ROUNDINGS = 64
 """A float32 value may be off by this many roundings, whatever the measured noise."""
 _MARGIN = 4
@@ -42,7 +48,12 @@ class Gap:
     distance: float
     size: float
     noise: float
-    threshold: float
+    floor: float
+    """What rounding may do, whatever the noise."""
+
+    @property
+    def threshold(self) -> float:
+        return max(_MARGIN * self.noise, self.floor)
 
     @property
     def relative(self) -> float:
@@ -81,6 +92,7 @@ class Experiment:
             action=self.action,
             batch=self.batch.request(deal, joined=side.alone),
             state=str(state.path),
+            step=self.sides.steps_taken,
             own=side.own,
             given=given and str(given.archives[0].path),
             taping=taping,
@@ -114,10 +126,10 @@ class Experiment:
         self.one()
 
     @property
-    def roundoff(self) -> float:
-        """Of the coarsest dtype that the step computes in."""
+    def precision(self) -> str:
+        """The coarsest dtype that the step computes in."""
         used = {*self.sides.marks, *(about["dtype"] for about in self.sides.variables.values())}
-        return max(_ROUNDOFF.get(name, 0.0) for name in {*used, "float32"})
+        return max({*used, "float32"} & set(_ROUNDOFF), key=_ROUNDOFF.__getitem__)
 
     def keys(self) -> list[str]:
         many, one, variables = self.many(), self.one(), self.sides.variables
@@ -139,16 +151,16 @@ class Experiment:
         for key in many.keys("returned"):
             self._combinations[key] = self._best_combination(key)
         shuffled = self.run(side, reordered(self._seed), given=many)
-        with self._nudged(
-            self._seed, 2 * self.roundoff if self._coarse is None else self._coarse / 4
-        ) as state:
+        with self._nudged(self._seed, _NUDGES[self.precision][0]) as state:
             nudged = self.run(side, state=state, given=many)
-            rows = {}
+            rows, counts = {}, {}
             for key in self.keys():
                 copies, value = pair(many, one, key)
                 apart = max(distance(copy, value) for copy in copies)
-                moved = [distance(pair(o, one, key)[0][0], value) for o in (shuffled, nudged)]
+                moved = [distance(probe.value(key), value) for probe in (shuffled, nudged)]
                 rows[key] = (apart, size(value), *(m if math.isfinite(m) else 0.0 for m in moved))
+                if self.about(key)["kind"] == "gradient":
+                    counts[key] = value.size
         shuffled.remove()
         nudged.remove()
 
@@ -157,26 +169,19 @@ class Experiment:
             by_order > max(_ORDER_MATTERS * by_nudge, 0.01 * norm) > 0
             for _, norm, by_order, by_nudge in results
         )
-        gradients = [key for key in rows if self.about(key)["kind"] == "gradient"]
-        counts = {key: pair(many, one, key)[1].size for key in gradients}
         # A gradient that is zero by cancellation, such as a bias's before a normalisation, is
         # rounded at the scale of the others.
-        typical = math.hypot(*(rows[key][1] for key in gradients)) / math.sqrt(
-            sum(counts.values()) or 1
-        )
+        whole = math.hypot(*(rows[key][1] for key in counts))
+        typical = whole / math.sqrt(sum(counts.values()) or 1)
         for key, (apart, norm, by_order, by_nudge) in rows.items():
             noise = by_nudge if self.order_matters else max(by_order, by_nudge)
             floor = self._floor(key, max(norm, typical * math.sqrt(counts.get(key, 0))))
-            self.gaps[key] = Gap(apart, norm, noise, max(_MARGIN * noise, floor))
-
-    @property
-    def _coarse(self) -> float | None:
-        return self.roundoff if self.roundoff > _ROUNDOFF["float32"] else None
+            self.gaps[key] = Gap(apart, norm, noise, floor)
 
     def _floor(self, key: str, norm: float) -> float:
         about, fine = self.about(key), _ROUNDINGS * _ROUNDOFF["float32"]
         exact = about["kind"] in ("rate", "optimizer") or about.get("forced")
-        floor = norm * (fine if exact else max(fine, 2 * self.roundoff))
+        floor = norm * (fine if exact else max(fine, 2 * _ROUNDOFF[self.precision]))
         if about["kind"] not in VARIABLES:
             return floor
         dtype = self.sides.variables[key]["dtype"]
@@ -231,7 +236,7 @@ class Experiment:
                 break
             seed = self._seed + 1000 * attempt
             deal = DRAWN if self.order_matters else reordered(seed)
-            with self._nudged(seed, self._coarse or 256 * self.roundoff) as state:
+            with self._nudged(seed, _NUDGES[self.precision][1]) as state:
                 many = self.run(self.sides.many, deal, state=state)
                 one = self.run(self.sides.one, deal, state=state, given=many)
                 keys = [key for key in keys if self._persists(key, many, one)]
@@ -259,8 +264,7 @@ class Experiment:
         """Whether the step gives the same twice on one replica, but for the order of threads."""
         again, one = self.run(self.sides.one, given=self.many()), self.one()
         moved = [
-            distance(pair(again, one, key)[0][0], one.value(key))
-            > max(self._floor(key, gap.size), 0.001 * gap.size, gap.noise / 100)
+            distance(again.value(key), one.value(key)) > max(gap.floor, 0.001 * gap.size)
             for key, gap in self.gaps.items()
             if key in one.quantities
         ]

@@ -45,6 +45,7 @@ class Pair:
         self.own_streams: dict[str, Stream] = {}
         """What the program draws without a strategy."""
         self.variables: dict[str, dict[str, Any]] = {}
+        self.steps_taken = 0
         self.grows = False
         """Whether the program's batch grows with the replica count."""
         self.one: Side = self._new_one()
@@ -72,7 +73,7 @@ class Pair:
         """Returns the state before the first step."""
         self._load(self.one)
         self.own_streams = self.one.draw(self._request.limit)
-        if "train" not in self.own_streams or not self.own_streams["train"].batches:
+        if not self.own_streams["train"].batches:
             raise CannotRun(f"its data has no batches (at {self.one.about['where']})")
         own = self.own_streams["train"].batches[0]
         first = self._start_warm_up(self.one, own)
@@ -80,7 +81,7 @@ class Pair:
         try:
             self._load_many()
             self.streams = self.many.draw(self._request.limit)
-            batches = self.streams["train"].batches if "train" in self.streams else []
+            batches = self.streams["train"].batches
             theirs = self._start_warm_up(self.many, batches[0]) if batches else ""
         except SideFailed as error:
             failure = error
@@ -128,6 +129,11 @@ class Pair:
             self.settings = replace(self.settings, enclose=True)
             self._renew_many()
             self._load(self.many)
+        if not self.many.about["in_scope"]:
+            raise CannotRun(
+                "its model is built in another thread or graph, which the strategy's scope does "
+                f"not reach (at {self.many.about['where']})"
+            )
 
     def _eagerly(self, error: SideFailed) -> Archive:
         self.settings = replace(self.settings, eager="always")

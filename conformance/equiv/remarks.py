@@ -110,28 +110,6 @@ def users_stack(failure: SideFailed) -> str:
     return f"It was at {places[0]}." if places else ""
 
 
-def rows_lost_or_repeated(sides: Pair) -> tuple[str, float] | None:
-    """Returns the evidence, and the part of the data that is affected."""
-    own, theirs = sides.own_streams["train"], sides.streams.get("train")
-    ours, rows = sum(own.totals), sum(theirs.totals) if theirs else 0
-    ended = not theirs or theirs.ended
-    # Batches of another size may drop another remainder.
-    resized = theirs is not None and theirs.sizes and (sides.grows or sides.one.about["piped"])
-    slack = max(theirs.totals) - 1 if theirs and resized and len(set(own.totals)) == 1 else 0
-    if (ended and rows < ours - slack) or (own.ended and rows > ours + slack):
-        amounts = [
-            f"{'' if end else 'at least '}{n:,}" for n, end in ((rows, ended), (ours, own.ended))
-        ]
-        text = f"In one pass the replicas get {amounts[0]} rows, and one replica gets {amounts[1]}."
-        return text, abs(rows - ours) / ours
-    firsts = theirs.batches[:2] if theirs and sides.replicas > 1 else []
-    if firsts and sides.one.about["piped"]:
-        same = (sides.one.ask(do="compare_parts", files=batch.files)[0]["same"] for batch in firsts)
-        if all(same):
-            return "Two replicas get the very same rows in a step.", 1 - 1 / sides.replicas
-    return None
-
-
 def notes(sides: Pair, request: Request) -> list[str]:
     marks, found = sides.marks, [*sides.notes, *sides.one.about.get("notes", [])]
     if request.is_script and sides.one.about:

@@ -93,7 +93,8 @@ class Side:
             seconds=None if limit else _READING_SECONDS,
         )
         replies = self.hear(self._request.timeout)  # Replicas read far more slowly than one.
-        return {
+        nothing = {"sizes": [], "kept": [], "ended": True}  # `fit` may not even ask for a batch.
+        return {"train": Stream("train", prefix, [nothing])} | {
             name: Stream(name, prefix, [reply["streams"][name] for reply in replies])
             for name in replies[0]["streams"]
         }

@@ -8,7 +8,7 @@ from typing import Any
 from distcheck.conformance.options.common import SECONDS, number, subject_options
 
 SUBJECT = "tf.mirrored"
-STEPS = 4
+STEPS = 5
 LIMIT = 2000
 TIMEOUT = 600.0
 

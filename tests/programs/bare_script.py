@@ -5,8 +5,9 @@ import os
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 import numpy as np
-from tensorflow.keras import Input, Sequential, layers, optimizers
+from tensorflow.keras import Input, Sequential, backend, layers, optimizers
 
+backend.clear_session()
 x = np.random.rand(75, 6, 6, 1)
 model = Sequential(
     [Input((6, 6, 1)), layers.Conv2D(3, 3), layers.BatchNormalization(), layers.Flatten()]

@@ -1,6 +1,6 @@
 """Programs that cannot be checked. The line that a message must name ends in `# here`."""
 
-import threading
+import os
 
 import tensorflow as tf
 from parts import batches, compiled, network, pairs, replicas, step
@@ -30,14 +30,14 @@ def has_no_data():  # here
 
 
 def has_no_batches():  # here
-    return compiled(), pairs().unbatch()
+    return compiled(), tf.data.Dataset.range(9)
 
 
 def is_not_compiled():  # here
     return network(), pairs()
 
 
-def hangs_on_replicas():
+def dies_on_replicas():
     if replicas() > 1:
-        threading.Event().wait()  # here
+        os.abort()  # here
     return step(), batches()

@@ -1,4 +1,4 @@
-"""Custom training loops. The first line of a docstring lists the causes that must be found."""
+"""Custom training loops. A docstring lists the causes that must be found."""
 
 import numpy as np
 import tensorflow as tf
@@ -183,7 +183,6 @@ def _contrastive(gather):
         with tf.GradientTape() as tape:
             left, right = model(batch[0]), model(batch[0][:, ::-1])
             others = context().all_gather(right, 0) if gather else right
-            context().all_gather(batch[1], 0)  # An input can go straight into a collective.
             logits = tf.matmul(left, others, transpose_b=True)
             loss = average(tf.reduce_logsumexp(logits, 1) - tf.reduce_sum(left * right, 1))
         gradients = tape.gradient(loss, model.weights)
@@ -286,6 +285,31 @@ def sharded_input():
         return rows.batch(given.get_per_replica_batch_size(BATCH))
 
     return step(), data
+
+
+def unsharded_with_a_penalty():
+    take, _ = penalty()
+    return take, lambda given: batches(size=given.get_per_replica_batch_size(BATCH))
+
+
+def accumulating():
+    """equivalent"""
+    model, optimizer = network(), keras.optimizers.SGD(0.1)
+    private = {
+        "synchronization": tf.VariableSynchronization.ON_READ,
+        "aggregation": tf.VariableAggregation.ONLY_FIRST_REPLICA,
+    }
+    totals = [tf.Variable(tf.zeros(weights.shape), **private) for weights in model.weights]
+
+    def change(gradients):
+        return [1 * total.assign_add(part) for total, part in zip(totals, gradients, strict=True)]
+
+    return step(model=model, optimizer=optimizer, change=change), batches()
+
+
+def another_loss_on_replicas():
+    """unexplained"""
+    return step(lambda errors, *_: average(errors ** (1.5 if replicas() > 1 else 1))), batches()
 
 
 def lazy_embedding():

@@ -1,4 +1,4 @@
-"""Keras models. The first line of a docstring lists the causes that must be found on Keras 3."""
+"""Keras models. A docstring lists the causes that must be found on Keras 3."""
 
 import numpy as np
 import tensorflow as tf
@@ -58,7 +58,7 @@ def deep_synchronised():
 
 
 def batch_norm():
-    """batch-norm"""
+    """batch-norm (Keras's)"""
     return compiled(network(keras.layers.BatchNormalization())), pairs()
 
 
@@ -96,6 +96,11 @@ def counts_in_the_logs():
     model = compiled(network(keras.layers.Dense(1, "sigmoid")), metrics=[hits])
     model.set_weights([np.full_like(weights, 0.3) for weights in model.get_weights()])
     return model, pairs()
+
+
+def root_in_the_logs():
+    """metric-average (logs) (Keras's)"""
+    return compiled(metrics=[keras.metrics.RootMeanSquaredError()]), pairs()
 
 
 def generator():

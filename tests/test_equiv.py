@@ -1,0 +1,136 @@
+"""`equiv`'s verdicts on the programs in `programs/`, whose docstrings say what must be found."""
+
+import ast
+import os
+import re
+from importlib import metadata
+
+import pytest
+from conftest import TESTS
+
+from distcheck.conformance.equiv.causes import CAUSES
+from distcheck.conformance.equiv.comparison import compare
+from distcheck.conformance.equiv.request import Request, synchronous
+
+pytestmark = pytest.mark.tensorflow
+
+PROGRAMS = TESTS / "programs"
+# The usual run has one program for each cause and each way of being right. `tox -e equiv` has all.
+USUAL = """plain one_percent doubled_during_warm_up scaled_rate activity_penalty empty_replica
+penalty_and_last_batch doubled_local_weights clipped never_summed drifting_average contrastive
+counter_in_the_loss metric_of_one_replica metric_of_the_scaled_loss dropout growing_batch
+sharded_input frozen shuffles_in_the_step classes clipnorm generator indivisible""".split()  # noqa: SIM905
+
+
+def programs(module):
+    functions = ast.parse((PROGRAMS / f"{module}.py").read_text()).body
+    return [
+        pytest.param(module, node.name, ast.get_docstring(node), id=f"{module}.{node.name}")
+        for node in functions
+        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node)
+    ]
+
+
+EVERY = programs("loops") + programs("models")
+CHOSEN = [p for p in EVERY if p.values[1] in USUAL or os.environ.get("EVERY_PROGRAM")]
+
+
+def verdict(pool, module, name, subject="tf.mirrored", replicas=None, **options):
+    file = str(PROGRAMS / f"{module}.py")
+    request = Request(name, file, name, synchronous(subject, replicas), replicas, **options)
+    return compare(request, pool)
+
+
+def causes(report):
+    return [finding.cause for finding in report.findings]
+
+
+def test_each_cause_has_a_program():
+    named = {word for program in EVERY for word in program.values[2].split()}
+    assert set(CAUSES) <= named
+
+
+@pytest.mark.parametrize(("module", "name", "wanted"), CHOSEN)
+def test_a_program(pool, module, name, wanted):
+    if module == "models" and metadata.version("keras") < "3":
+        pytest.skip("the expected faults are those of Keras 3")
+    report = verdict(pool, module, name, steps=2)
+    if wanted.startswith("unknown: "):
+        assert report.verdict == "unknown"
+        assert wanted.removeprefix("unknown: ") in report.reason
+    elif wanted == "equivalent":
+        assert (report.verdict, report.reason, report.findings) == ("equivalent", "", [])
+        assert any(step.measures for step in report.steps)
+    else:
+        assert (report.verdict, causes(report)) == ("differs", wanted.partition(" (")[0].split())
+        assert report.headline.startswith("Only the logs" if "(logs)" in wanted else "Training")
+        assert ("The fault is Keras's, in Keras >=" in report.findings[0].keras_fault) == (
+            "(Keras's)" in wanted
+        )
+
+
+def test_a_finding_has_its_step_variable_and_ratio(pool):
+    report = verdict(pool, "loops", "doubled_under_adam", replicas=3, steps=1)
+    (finding,) = report.findings
+    assert (finding.step, finding.variable) == (1, "the gradient of sequential/dense/kernel")
+    assert "3 times too large" in finding.evidence[1]
+    assert report.ratios == pytest.approx(dict.fromkeys(report.ratios, 3), rel=1e-4)
+    assert len(report.ratios) == 4
+    assert report.devices == ["CPU:0", "CPU:1", "CPU:2"]
+
+
+def test_the_last_batch_is_found_within_the_limit(pool):
+    (finding,) = verdict(pool, "loops", "distant_last_batch", steps=1).findings
+    assert (finding.cause, finding.step) == ("uneven-batch", 41)
+    assert finding.effect < 1 / 41
+    short = verdict(pool, "loops", "distant_last_batch", steps=1, limit=10)
+    assert short.verdict == "equivalent"
+    assert any("did not end within the 10 batches" in note for note in short.notes)
+
+
+def test_an_allowed_cause_hides_no_other(pool):
+    report = verdict(pool, "loops", "batch_norm_and_penalty", steps=1, allow={"batch-norm"})
+    assert report.verdict == "differs"
+    assert [(found.cause, found.allowed) for found in report.findings] == [
+        ("regularisation", False),
+        ("batch-norm", True),
+    ]
+    report = verdict(pool, "loops", "local_weights", steps=1, allow={"per-replica-weights"})
+    assert (report.verdict, causes(report)) == ("equivalent", ["per-replica-weights"])
+
+
+def test_several_workers(pool):
+    report = verdict(pool, "loops", "unsharded_with_a_penalty", "tf.multi_worker", steps=1)
+    assert causes(report) == ["data", "regularisation"]
+    assert report.devices == ["CPU:0 of worker 0", "CPU:0 of worker 1"]
+
+
+def marked_line(name):
+    source = (PROGRAMS / "broken.py").read_text()
+    return source.count("\n", 0, source.index("# here", source.index(f"def {name}("))) + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("raises", "KeyError: 'missing'"),
+        ("raises_in_the_step", "InvalidArgumentError|ValueError"),
+        ("returns_nothing", "returns NoneType, and must return"),
+        ("returns_text", r"returns \(str, "),
+        ("has_no_data", "has no batches"),
+        ("has_no_batches", "not in batches"),
+        ("is_not_compiled", "not compiled"),
+    ],
+)
+def test_a_broken_program_is_shown_its_own_line(pool, name, words):
+    report = verdict(pool, "broken", name)
+    assert report.verdict == "unknown"
+    assert re.search(words, report.reason)
+    assert report.reason.endswith(f"broken.py:{marked_line(name)})")
+
+
+def test_a_crash_on_the_replicas_alone_is_a_difference(pool):
+    (finding,) = verdict(pool, "broken", "dies_on_replicas").findings
+    assert finding.cause == "fails"
+    assert "SIGABRT" in finding.evidence[0]
+    assert f"broken.py:{marked_line('dies_on_replicas')}" in finding.evidence[1]

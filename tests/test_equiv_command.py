@@ -1,0 +1,184 @@
+"""`distcheck equiv` and `assert_equivalent` as a user calls them, and the page."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from conftest import DISTCHECK, ROOT, TESTS, refused
+from playwright.sync_api import expect
+
+from distcheck.conformance import assert_equivalent
+from distcheck.conformance.equiv.causes import CAUSES, allowable
+from distcheck.conformance.equiv.comparison import compare
+from distcheck.conformance.equiv.request import Request, synchronous
+from distcheck.reports import equiv_html, equiv_terminal
+from distcheck.reports.equivalence import Equivalence, Finding, Measure, Step
+
+PROGRAMS, EXAMPLES = TESTS / "programs", ROOT / "examples" / "training"
+
+
+def verdict(pool, file, name="", *arguments):
+    subject = synchronous("tf.mirrored", None)
+    return compare(Request("it", str(file), name, subject, None, 1, arguments=[*arguments]), pool)
+
+
+@pytest.mark.tensorflow
+def test_a_script_for_the_cloud_runs_here_and_saves_nothing(distcheck, tmp_path):
+    script = PROGRAMS / "cloud_script.py"
+    done = distcheck("equiv", script, "--steps", 2, "--json", "r.json", "--", "--rows", 16)
+    assert done.code == 0, done.out + done.err
+    assert [path.name for path in tmp_path.iterdir()] == ["r.json"]
+    for words in [
+        "Kept these callbacks: WarmUp.",
+        "Dropped these callbacks: CSVLogger.",
+        "ran more than once",
+        "took the place of the program's TPUStrategy.",
+        "Randomness was neutralised",
+        "from 4 rows to 8",
+        "on CPU:0, CPU:1",
+    ]:
+        assert words in done.out
+    steps = json.loads((tmp_path / "r.json").read_text())["steps"]
+    # The callback's rate is zero at first.
+    assert ["weight updates" in step["measures"] for step in steps[:2]] == [False, True]
+    assert [step["action"] for step in steps] == ["train", "train", "evaluate", "predict"]
+
+
+@pytest.mark.tensorflow
+def test_a_script_without_a_strategy_on_keras_2(distcheck, tmp_path):
+    script = PROGRAMS / "bare_script.py"
+    options = ["--steps", 1, "--allow", "batch_norm", "--json", "r.json", "--html", "r.html"]
+    done = distcheck("equiv", script, *options)
+    assert done.code == 1, done.out + done.err
+    report = Equivalence.model_validate_json((tmp_path / "r.json").read_text())
+    assert report.environment["keras"].startswith("2.")
+    assert [(f.cause, f.step, f.allowed) for f in report.findings] == [
+        ("uneven-batch", 5, False),
+        ("batch-norm", 1, True),
+    ]
+    assert "<svg" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("file", "words", "causes"),
+    [
+        ("keras_script.py", [], ["update-scale"]),
+        ("keras_script.py", ["", "--fixed"], []),
+        ("custom_loop.py", ["faulty"], ["regularisation"]),
+        ("custom_loop.py", ["fixed"], []),
+    ],
+)
+def test_the_examples(pool, file, words, causes):
+    report = verdict(pool, EXAMPLES / file, *words)
+    assert (report.reason, [finding.cause for finding in report.findings]) == ("", causes)
+    if causes == ["regularisation"]:  # The README shows it, with its lines folded and cut.
+        readme, shown = (ROOT / "README.md").read_text(), equiv_terminal.render(report).plain
+        assert all(line in readme for line in shown.splitlines()[:2])
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("import os\nprint('no training')\n", r"without calling `fit`.*s\.py:2\)"),
+        ("x = (\n", r"SyntaxError.*s\.py:1\)"),
+        ("import sys\n\nsys.exit('no such folder')\n", r"no such folder.*s\.py:3\)"),
+    ],
+)
+def test_a_script_that_does_not_train(pool, tmp_path, source, words):
+    (tmp_path / "s.py").write_text(source)
+    assert re.search(words, verdict(pool, tmp_path / "s.py").reason)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["missing.py"], "missing.py: no such file"),
+        (["p.py:1"], "not of the form"),
+        (["p.py", "--allow", "clipin"], "Did you mean clipping?"),
+        (["p.py", "--allow", "fails"], "cannot be allowed"),
+        (["p.py", "--subject", "ref.mirrored"], "NumPy reference"),
+        (["p.py", "--subject", "tf.parameter_server"], "not a synchronous"),
+        (["p.py", "--json", "p.py"], "would be overwritten"),
+    ],
+)
+def test_bad_arguments(distcheck, tmp_path, arguments, words):
+    (tmp_path / "p.py").touch()
+    refused(distcheck("equiv", *arguments), words)
+
+
+@pytest.mark.tensorflow
+def test_ctrl_c_still_writes_the_files(tmp_path):
+    (tmp_path / "p.py").write_text("import time\nopen('started', 'w').close()\ntime.sleep(600)")
+    command = [DISTCHECK, "equiv", "p.py", "--json", "r.json"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        while not (tmp_path / "started").exists() and process.poll() is None:
+            time.sleep(0.1)
+        os.kill(process.pid, signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 2
+    assert json.loads((tmp_path / "r.json").read_text())["reason"] == "interrupted"
+
+
+@pytest.mark.tensorflow
+def test_assert_equivalent_takes_a_closure(monkeypatch):
+    monkeypatch.syspath_prepend(PROGRAMS)
+    divisor = 4
+
+    def doubled():
+        import parts
+
+        def loss(errors, *_):
+            return parts.tf.reduce_mean(errors) / divisor
+
+        return parts.step(loss), parts.batches()
+
+    with pytest.raises(AssertionError, match=r"(?s)Training differs on 3 replicas.*update-scale"):
+        assert_equivalent(doubled, replicas=3, steps=1)
+    assert "parts" not in sys.modules
+    with pytest.raises(RuntimeError, match="unknown cause"):
+        assert_equivalent(doubled, allow="everything")
+
+
+def test_the_manual_lists_the_causes():
+    manual = (ROOT / "docs" / "equiv.md").read_text()
+    assert re.findall(r"^\| `([a-z][a-z-]+)` \|", manual, re.MULTILINE) == list(CAUSES)
+    assert allowable("Regularization") == "regularisation"
+
+
+@pytest.mark.browser
+def test_the_page_shows_markup_as_text(browser, tmp_path):
+    markup = "<img src=x onerror=alert(1)> $a_b$ \x1b[31m"
+    measure = Measure(difference=None, noise=1e-7, threshold=4e-6)
+    report = Equivalence(
+        verdict="differs",
+        program=markup,
+        subject="tf.mirrored",
+        replicas=2,
+        findings=[Finding(cause="drift", title="Drift", affects="training", variable=markup)],
+        steps=[Step(step=1, action="train", rows=[1, 0], measures={"gradients": measure})],
+        ratio_step=1,
+        ratios={markup[:30]: 2.0},
+        notes=[markup],
+    )
+    assert "\x1b" not in equiv_terminal.render(report).plain
+    path = tmp_path / "page.html"
+    path.write_text(equiv_html.render(report), encoding="utf-8")
+    page, events = browser.new_page(viewport={"width": 380, "height": 700}), []
+    page.on("console", lambda message: events.append(message.text))
+    page.on("request", lambda request: events.append(request.url))
+    page.goto(path.as_uri())
+    expect(page.locator("h1")).to_have_text("Training differs on 2 replicas")
+    expect(page.locator("#findings")).to_contain_text("<img src=x")
+    expect(page.locator("#ratios svg")).to_contain_text("<img src=x")
+    expect(page.locator("#differences svg")).to_contain_text("noise floor")
+    assert page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    assert events == [path.as_uri()]
