@@ -45,6 +45,14 @@ def one_rank_skips_a_collective():
     return correct()
 
 
+def each_worker_shuffles_anew():
+    def distribute(original, dataset, options):
+        return original(dataset.unbatch().shuffle(100, seed=worker()).batch(4), options)
+
+    patch("workers._experimental_distribute_dataset", distribute)
+    return correct()
+
+
 _squatter = socket.socket()
 
 
@@ -120,6 +128,7 @@ def remote_input_stays_local():
 _SERVERS = {"worker_servers": 1, "parameter_servers": 2}
 _REMOTE = {"worker_servers": 1, "server_cpus": 2}
 SERVED_FAULTS = {
+    "multi_worker.shard_shuffled": ("each_worker_shuffles_anew", {"workers": 2}),
     "sharded.checkpoint": ("restore_misses_the_last_shard", _SERVERS),
     "remote.replica_count": ("remote_replica_is_local", _REMOTE),
     "remote.device_scope": ("remote_scope_stays_local", _REMOTE),

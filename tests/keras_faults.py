@@ -72,7 +72,7 @@ WITNESSES = {
         running_metric[name=Sum] epoch_logs[call=evaluate,last=empty] weighted_metric
     """,
     "writes_on_replicas_are_lost": """
-        shuffle moving_statistics[rank=2] dropout[layer=Dropout] seeded_dropout
+        shuffle moving_statistics[rank=2] masked_batch_norm dropout[layer=Dropout] seeded_dropout
     """,
     "updates_are_applied_twice": "nadam",
     "arguments_are_halved": "activity_empty batch_logs[call=evaluate]",

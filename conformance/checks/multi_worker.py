@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from distcheck.adapters.capabilities import (
+    TENSORFLOW,
     WORKERS,
 )
 from distcheck.conformance.cases import (
@@ -77,6 +78,22 @@ def shard_by_data(t: Trial, given: str) -> None:
     got = rows_by_worker(t, dataset, "data") if given == "arrays" else from_files(t, [rows], "data")
     t.expect(sorted(itertools.chain(*got)), sorted(rows))
     t.expect([bool(own) for own in got], [True] * t.workers, "has rows")
+
+
+@check(
+    "multi_worker.shard_shuffled",
+    SHARDING,
+    after=["multi_worker.shard_by_data"],
+    needs={TENSORFLOW},
+    modes=ONLY_EAGER,
+    policy=("data", "auto"),
+)
+def shard_shuffled(t: Trial, policy: str) -> None:
+    """Rows that all workers shuffle with one seed still go to exactly one worker each."""
+    rows = numbered(11 * t.replicas + 1).tolist()
+    dataset = t.tf.data.Dataset.from_tensor_slices(rows).shuffle(len(rows), seed=5)
+    got = rows_by_worker(t, dataset.batch(2 * t.replicas), policy)
+    t.expect(sorted(itertools.chain(*got)), sorted(rows))
 
 
 @check(

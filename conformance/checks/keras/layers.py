@@ -20,6 +20,8 @@ from distcheck.conformance.checks.keras.models import (
 from distcheck.conformance.trial import Trial, Value
 
 BATCH_NORM = "tf.keras.layers.BatchNormalization"
+FIRST_ALONE = "the first replica's rows alone"
+"""With several workers, each reads its own first replica."""
 
 
 def mixing(t: Trial) -> Value:
@@ -38,7 +40,7 @@ def moving_statistics(t: Trial, rank: int) -> None:
         model = stack(t, norm, t.keras.layers.Flatten(), dense(t), shape=shape)
     loop(t, model, x.reshape(-1, *shape), y, steps=2)
     own = pieces(x, t.replicas)[t.worker * t.local_replicas]
-    symptoms = {"the first replica's rows alone": {"moving mean": 0.75 * own.mean(0)}}
+    symptoms = {FIRST_ALONE: {"moving mean": 0.75 * own.mean(0)}}
     got = {"moving mean": norm.get_weights()[2]}
     expect_values(t, got, {"moving mean": 0.75 * x.mean(0, "float64")}, 2, symptoms)
 
@@ -54,7 +56,10 @@ def empty_batch_norm(t: Trial, over: str) -> None:
     fit(t, model, dataset(t, x.reshape(-1, *shape), y, size=size))
     names = ("gamma", "beta", "moving_mean", "moving_variance")
     got = [name for name in names if not np.isfinite(held(t, [getattr(norm, name)])).all()]
-    symptoms = {"the statistics of no rows": ["gamma", "moving_mean", "moving_variance"]}
+    symptoms = {
+        "the statistics of no rows": [*names[2:]],
+        "the statistics of no rows, also in the gradient": ["gamma", *names[2:]],
+    }
     t.expect(got, [], "not finite", symptoms=symptoms)
 
 
@@ -71,6 +76,21 @@ def synchronized_batch_norm(t: Trial, rows: str) -> None:
         return state(t, model) | {"moving statistics": held(t, norm.non_trainable_weights)}
 
     expect_as_alone(t, program, steps=2)
+
+
+@check("keras.masked_batch_norm", BATCH_NORM, fits=False, after=["keras.synchronized_batch_norm"])
+def masked_batch_norm(t: Trial) -> None:
+    """With a mask, synchronised batch normalisation takes the unmasked steps of all replicas."""
+    x = np.arange(1, 1 + 4 * t.replicas, dtype="float32").reshape(t.replicas, 4, 1)
+    kept = np.arange(4) <= np.arange(t.replicas)[:, None] % 3
+    with t.strategy.scope():
+        norm = t.keras.layers.BatchNormalization(momentum=0.5, synchronized=True)
+        norm.build((None, 4, 1))
+    t.run(lambda: norm(t.mine(list(x[:, None])), training=True, mask=t.mine(list(kept[:, None]))))
+    first = t.worker * t.local_replicas
+    symptoms = {FIRST_ALONE: {"moving mean": x[first][kept[first]].mean(0) / 2}}
+    got = {"moving mean": norm.get_weights()[2]}
+    expect_values(t, got, {"moving mean": x[kept].mean(0, "float64") / 2}, symptoms=symptoms)
 
 
 @check(

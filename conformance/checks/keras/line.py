@@ -1,7 +1,7 @@
 """A least-squares line in NumPy: what training must give, and what each familiar fault gives.
 
-Features and weights are positive and targets negative, so that no loss or gradient has terms that
-cancel. The bound in `claims.rounding` rests on that.
+Features are positive and predictions lie above their targets, so that no loss or gradient has terms
+that cancel. The bound in `claims.rounding` rests on that.
 """
 
 from __future__ import annotations

@@ -144,4 +144,6 @@ def batch_logs(t: Trial, call: str) -> None:
     stated = scored(labels, scores)
     own = list(map(scored, pieces(labels, t.replicas), pieces(scores, t.replicas)))
     mean = {name: np.mean([logs[name] for logs in own]) for name in stated}
-    expect_values(t, got, stated, symptoms={"the mean of the replicas' results": mean})
+    added = {name: value * t.replicas for name, value in stated.items()}
+    symptoms = {"the mean of the replicas' results": mean, "once per replica": added}
+    expect_values(t, got, stated, symptoms=symptoms)

@@ -207,10 +207,10 @@ def mixed_precision(t: Trial, policy: str) -> None:
     # precision, as is its product with the scale.
     x, y = table(size)
     with t.strategy.scope():
-        sgd = t.keras.optimizers.SGD(RATE)
-        scaler = t.keras.mixed_precision.LossScaleOptimizer(sgd, initial_scale=float(size))
+        optimizer = t.keras.optimizers.SGD(RATE)
+        if policy == "float16":
+            optimizer = t.keras.mixed_precision.LossScaleOptimizer(optimizer, initial_scale=4.0)
         layer = dense(t, dtype=f"mixed_{policy}")
-        optimizer = scaler if policy == "float16" else sgd
         model = stack(t, layer, optimizer=optimizer, loss=lambda _, out: size * out[:, 0])
     got = fit(t, model, dataset(t, x, y, size=size))
     expect_values(t, got, {"weights": START - RATE * np.r_[x.sum(0), size]})
