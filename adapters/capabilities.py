@@ -43,14 +43,17 @@ SERVERS = "servers"
 REMOTE = "remote"
 """The replicas are on devices of another process."""
 INFEED = "infeed"
-KERAS_3 = "keras_3"
-"""Options that Keras 2 does not have, such as gradient accumulation."""
+KERAS_ACCUMULATION = "keras_accumulation"
+"""Optimizers have `gradient_accumulation_steps`."""
+KERAS_WEIGHTED_MEAN = "keras_weighted_mean"
+"""Losses have the reduction `mean_with_sample_weight`."""
 KERAS_FIT = "keras_fit"
 """Keras can drive the strategy itself, in `fit`, `evaluate` and `predict`."""
 
 CAPABILITIES = (
     *(REPLICA_CALLS, ALL_REDUCE, ALL_GATHER, MERGE_CALL, VARIABLES, COPIES, SCOPE, GATHER),
-    *(DATASETS, SEVERAL_REPLICAS, LOCAL_REPLICAS, V1, TENSORFLOW, KERAS_3, KERAS_FIT),
+    *(DATASETS, SEVERAL_REPLICAS, LOCAL_REPLICAS, V1, TENSORFLOW),
+    *(KERAS_ACCUMULATION, KERAS_WEIGHTED_MEAN, KERAS_FIT),
     *(WORKERS, COORDINATOR, SERVERS, REMOTE, INFEED),
 )
 
@@ -107,7 +110,8 @@ class Traits:
     remote: bool
     v1_methods: bool
     v1_class: bool
-    keras_3: bool = False
+    keras: tuple[int, ...] = ()
+    """The release that `tf.keras` is."""
 
 
 def lacks(traits: Traits) -> list[Lack]:
@@ -122,9 +126,10 @@ def lacks(traits: Traits) -> list[Lack]:
         (REMOTE, traits.remote, "The strategy does not run on another process's devices."),
         (INFEED, traits.kind == "tpu" and not traits.real, "Only ref.tpu has an infeed."),
         (TENSORFLOW, traits.real, "The check is of TensorFlow's own machinery."),
-        (KERAS_3, traits.keras_3, "Keras 2 does not have this option."),
+        (KERAS_ACCUMULATION, traits.keras >= (3,), "Gradient accumulation came with Keras 3."),
+        (KERAS_WEIGHTED_MEAN, traits.keras >= (3, 7), "This reduction came with Keras 3.7."),
         (KERAS_FIT, not servers, "Under parameter servers, `fit` takes its data another way."),
-        (KERAS_FIT, not (traits.keras_3 and traits.workers > 1), _NO_FIT),
+        (KERAS_FIT, traits.keras < (3,) or traits.workers == 1, _NO_FIT),
         (V1, traits.v1_methods, "The strategy does not extend `tf.compat.v1`'s StrategyExtended."),
         (GRAPH, not (servers and traits.real) or traits.v1_class, _NO_SESSION),
         *[(mode, not traits.v1_class, v1_class) for mode in MODES if mode != GRAPH],

@@ -15,6 +15,7 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
+from packaging.version import Version
 
 from distcheck.adapters import builtin, capabilities, tasks
 from distcheck.adapters.loading import import_origin, load
@@ -101,7 +102,7 @@ def bring_up(subject: Subject) -> Live:
         remote,
         v1_methods=not subject.real or _extends(strategy, "StrategyExtendedV1"),
         v1_class=kind != "default" and _is_a(strategy, "StrategyV1"),
-        keras_3=not environment.get("keras", "2.").startswith("2."),
+        keras=Version(environment.get("keras", "0")).release,
     )
     description = {
         "kind": kind,

@@ -6,7 +6,7 @@ import pytest
 from conftest import TESTS
 from keras_faults import CASES
 
-from distcheck.adapters.capabilities import KERAS_3, KERAS_FIT, Traits, lacks
+from distcheck.adapters.capabilities import KERAS_FIT, Traits, lacks
 from distcheck.adapters.subjects import CannotRun, resolve
 from distcheck.conformance import DistributionTestBase, expectations, suite
 from distcheck.conformance.runner.judge import judge
@@ -48,12 +48,17 @@ def test_the_base_class_has_the_area_on_request(keras):
 
 
 @pytest.mark.parametrize(
-    ("workers", "keras_3", "lacking"),
-    [(1, True, set()), (2, True, {KERAS_FIT}), (2, False, {KERAS_3})],
+    ("workers", "keras", "lacking"),
+    [
+        (1, (3, 16), set()),
+        (2, (3, 16), {"keras_fit"}),
+        (1, (3, 6), {"keras_weighted_mean"}),
+        (2, (2, 15), {"keras_accumulation", "keras_weighted_mean"}),
+    ],
 )
-def test_what_a_keras_cannot_do_is_declared(workers, keras_3, lacking):
-    traits = Traits("multi_worker", 2, workers, True, False, True, False, keras_3)
-    assert {lack.capability for lack in lacks(traits)} & {KERAS_3, KERAS_FIT} == lacking
+def test_what_a_keras_cannot_do_is_declared(workers, keras, lacking):
+    traits = Traits("multi_worker", 2, workers, True, False, True, False, keras)
+    assert {lack.capability for lack in lacks(traits) if "keras" in lack.capability} == lacking
     assert KERAS_FIT not in suite.checks()["keras.fit"].needs
 
 

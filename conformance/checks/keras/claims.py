@@ -69,12 +69,7 @@ def alone(t: Trial, program: Callable[[Trial], Values]) -> Values:
     }
 
 
-def expect_as_alone(
-    t: Trial,
-    program: Callable[[Trial], Values],
-    steps: int = 1,
-    symptoms: Mapping[str, Values] | None = None,
-) -> None:
+def expect_as_alone(t: Trial, program: Callable[[Trial], Values], steps: int = 1) -> None:
     """Claims that `program` gives under the strategy what it gives with none."""
     stated = alone(t, program)
-    expect_values(t, program(t), stated, 2 * steps, symptoms)  # Both sides round.
+    expect_values(t, program(t), stated, 2 * steps)  # Both sides round.

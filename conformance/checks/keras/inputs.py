@@ -9,11 +9,7 @@ import numpy as np
 from distcheck.adapters.capabilities import LOCAL_REPLICAS
 from distcheck.conformance.checks.feeding import from_function
 from distcheck.conformance.checks.keras.claims import expect_values
-from distcheck.conformance.checks.keras.line import (
-    in_batches,
-    outcome,
-    table,
-)
+from distcheck.conformance.checks.keras.line import in_batches, outcome, table
 from distcheck.conformance.checks.keras.models import (
     CALLS,
     GUIDE,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from distcheck.conformance.checks.keras.claims import expect_as_alone, expect_values
+from distcheck.conformance.checks.keras.claims import alone, expect_as_alone, expect_values
 from distcheck.conformance.checks.keras.line import RATE, Values, last_rows, pieces, table
 from distcheck.conformance.checks.keras.models import (
     check,
@@ -66,16 +66,19 @@ def empty_batch_norm(t: Trial, over: str) -> None:
 @check("keras.synchronized_batch_norm", BATCH_NORM, fits=False, rows=("even", "uneven", "empty"))
 def synchronized_batch_norm(t: Trial, rows: str) -> None:
     """Synchronised batch normalisation trains as on the whole batch, however that is split."""
-    x, y = table({"even": 4 * t.replicas, "uneven": 4 * t.replicas - 1, "empty": 2}[rows])
+    n = t.replicas
+    x, y = table({"even": 4 * n, "uneven": 4 * n - 1, "empty": max(n - 1, 1)}[rows])
 
     def program(t: Trial) -> Values:
         with t.strategy.scope():
             norm = t.keras.layers.BatchNormalization(momentum=0.5, epsilon=1.0, synchronized=True)
             model = stack(t, mixing(t), norm, dense(t))
-        loop(t, model, x, y, steps=2)
-        return state(t, model) | {"moving statistics": held(t, norm.non_trainable_weights)}
+        loop(t, model, x, y)
+        return state(t, model) | {"moving statistics": np.array(norm.get_weights()[2:])}
 
-    expect_as_alone(t, program, steps=2)
+    stated = alone(t, program)
+    diluted = {"moving statistics": ((n - 1) * stated["moving statistics"] + [[0], [1]]) / n}
+    expect_values(t, program(t), stated, 2, {"an empty replica's old statistics count": diluted})
 
 
 @check("keras.masked_batch_norm", BATCH_NORM, fits=False, after=["keras.synchronized_batch_norm"])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distcheck.adapters.capabilities import KERAS_3
+from distcheck.adapters.capabilities import KERAS_WEIGHTED_MEAN
 from distcheck.conformance.checks.keras.claims import expect_values
 from distcheck.conformance.checks.keras.line import (
     RATE,
@@ -98,7 +98,7 @@ def sample_weight(t: Trial, by: str) -> None:
     expect_values(t, got, descent([(x, -y)], lambda rows: weights / rows))
 
 
-@check("keras.weighted_mean_loss", SOURCE, needs={KERAS_3})
+@check("keras.weighted_mean_loss", SOURCE, needs={KERAS_WEIGHTED_MEAN})
 def weighted_mean_loss(t: Trial) -> None:
     """The reduction `mean_with_sample_weight` divides by the weights of the global batch."""
     x, y = table(2 * t.replicas)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distcheck.adapters.capabilities import KERAS_3
+from distcheck.adapters.capabilities import KERAS_ACCUMULATION
 from distcheck.conformance.cases import USUAL
 from distcheck.conformance.checks.keras.claims import (
     alone,
@@ -71,10 +71,9 @@ def optimizer(t: Trial, name: str) -> None:
     }
 
     def program(t: Trial) -> Values:
+        kind = getattr(t.keras.optimizers, name)
         with t.strategy.scope():
-            model = stack(
-                t, optimizer=getattr(t.keras.optimizers, name)(RATE, **options.get(name, {}))
-            )
+            model = stack(t, optimizer=kind(RATE, **options.get(name, {})))
         loop(t, model, x, y, steps=3)
         return state(t, model)
 
@@ -162,7 +161,7 @@ def moving_average(t: Trial, overwrite: str) -> None:
     expect_as_alone(t, program, steps=3)
 
 
-@check("keras.accumulation", SOURCE, needs={KERAS_3}, modes=USUAL)
+@check("keras.accumulation", SOURCE, needs={KERAS_ACCUMULATION}, modes=USUAL)
 def accumulation(t: Trial) -> None:
     """With `gradient_accumulation_steps`, that many global batches make one step together."""
     size = 2 * t.replicas
