@@ -85,7 +85,7 @@ class Bench:
         cores = int(self.environment.get("cores", self.ranks))
         if MPI in self.by_name() and cores < self.ranks:
             found.append(
-                f"MPI's {self.ranks} ranks poll for messages on {cores} of the machine's cores, so "
+                f"MPI's {self.ranks} ranks poll for messages and outnumber the cores, so "
                 f"much of its time is spent waiting for a core."
             )
         return found + [f"{name} was not timed: {why}" for name, why in self.skipped.items()]

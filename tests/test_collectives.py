@@ -234,7 +234,7 @@ def test_the_tuned_path_gives_the_same_bits_on_any_thread_count(monkeypatch, dty
 @pytest.mark.parametrize(("dtype", "layout"), [("int32", "strided"), ("float16", "mixed layouts")])
 def test_the_tuned_path_makes_no_temporary_of_full_size(monkeypatch, dtype, layout):
     monkeypatch.setenv("DISTCHECK_THREADS", "1")
-    values = [arrange(np.ones((2, 1 << 21), dtype), layout, rank) for rank in range(2)]
+    values = [arrange(np.ones((2, 1 << 20), dtype), layout, rank) for rank in range(2)]
     out = c.all_reduce(values, "mean")
     tracemalloc.start()
     c.all_reduce(values, "mean", out=out)

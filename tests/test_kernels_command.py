@@ -80,13 +80,13 @@ def test_every_rank_count_and_root_is_tried(first_fault):
 
 
 def test_the_examples_do_what_they_say(distcheck, execute, first_fault):
-    done = distcheck("kernels", f"{EXAMPLES / 'pairwise.py'}:pairwise", "--ranks", "1-3,8")
+    done = distcheck("kernels", f"{EXAMPLES / 'chain.py'}:chain", "--ranks", "1-3,8")
     assert (done.code, done.err) == (0, ""), done.out
     done = distcheck("kernels", f"{EXAMPLES / 'chain.py'}:hasty_chain")
     assert done.code == 1
     assert "rank 0, chunk 0: the contribution of rank 0 is missing" in done.out
     assert "It never fails with ranks = 1, 2." in done.out
-    assert first_fault(f"{EXAMPLES / 'chain.py'}:chain", counts=()) is None
+    assert first_fault(f"{EXAMPLES / 'pairwise.py'}:pairwise") is None
     assert "not bitwise equal" in first_fault(f"{EXAMPLES / 'pairwise.py'}:own_first")
     assert execute(sys.executable, EXAMPLES / "chain.py").out.startswith("[ 0  6 12]")
 

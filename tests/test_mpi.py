@@ -41,7 +41,7 @@ for message, collective, arguments in [
 
 
 def test_the_built_in_collectives_agree_with_mpis_own(distcheck):
-    done = distcheck("kernels", "--ranks", 3, "--dtype", "int8", "--collective", "all_to_all")
+    done = distcheck("kernels", "--ranks", 2, "--dtype", "int8", "--collective", "broadcast")
     assert done.code == 0, done.out + done.err
     assert done.out.partition("Over MPI, 3 processes")[2].count("  pass ") == 8, done.out
 

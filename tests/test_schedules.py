@@ -32,7 +32,9 @@ def _no_garbage_collection():
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_all_reduce_is_proven_and_costs_what_is_predicted(algorithm):
-    for ranks in [*range(1, 65), 1024]:
+    # These take millions of sends for 1,024 ranks. `distcheck kernels` proves them there too.
+    large = 256 if algorithm in ("ring", "halving_doubling", "bruck") else 1024
+    for ranks in [*range(1, 65), large]:
         schedule = schedule_for(algorithm, ranks)
         assert verify(schedule).same_order
         assert count_cost(schedule) == predict_cost(algorithm, ranks)

@@ -19,7 +19,7 @@ import numpy as np
 from distcheck.reference.collectives.arguments import Array, Shape
 from distcheck.reference.collectives.arithmetic import Arithmetic
 
-BLOCK_BYTES = 512 << 10
+BLOCK_BYTES = 1 << 20
 BYTES_PER_THREAD = 4 << 20
 """A thread repays its start when it gets this much input. docs/kernels.md has the measurement."""
 MOST_THREADS = 8
