@@ -10,13 +10,11 @@ import traceback
 from pathlib import Path
 from types import FrameType
 
-from distcheck import adapters, conformance
-
 _MESSAGE_LENGTH = 400
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _LIBRARIES = (
     *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
-    *(str(Path(package.__file__ or "").parent) for package in (adapters, conformance)),
+    *(f"{Path(__file__).parents[2] / name}/" for name in ("adapters", "conformance")),
     "<",
 )
 
