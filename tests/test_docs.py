@@ -43,7 +43,7 @@ def narrowed(words):
     """A whole run takes a minute, and other tests make several."""
     whole = words[1] in ("run", "--distcheck") and "-k" not in words
     program = str(Path(sys.executable).with_name(words[0]))
-    return [program, *words[1:], *(["-k", "on_write.none and eager"] if whole else [])]
+    return [program, *words[1:], *(["-k", "run.args_list"] if whole else [])]
 
 
 def assert_green(run):
@@ -81,7 +81,9 @@ def test_the_configuration(pool, catalogue, tmp_path, monkeypatch):
     save_files(CONFIGURATION, tmp_path)
     monkeypatch.chdir(tmp_path)
     subject = configuration.resolve(commands(CONFIGURATION)[0][2])
-    assert_green(examined(pool, subject, "mine. or on_write.none or mean_range", ["eager"]))
+    assert_green(
+        examined(pool, subject, "mine. or on_write.none or mean_range", ["eager"], blocking=False)
+    )
 
 
 def test_upgrading(execute, tmp_path):
@@ -102,14 +104,17 @@ def test_the_reference_example():
     ("folder", "subject", "selection"),
     [
         ("dtensor", "dtensor", ""),
-        ("sonnet", "replicator", "on_write.mean or scatter.repeated_rows or training.optimizer"),
+        ("sonnet", "replicator", "on_write.mean or scatter.repeated_rows or all_reduce.sum"),
     ],
 )
 def test_an_example_is_green(pool, catalogue, monkeypatch, folder, subject, selection):
     if folder == "sonnet" and not importlib.util.find_spec("sonnet"):
         pytest.skip("dm-sonnet is not installed")
     monkeypatch.chdir(EXAMPLES / folder)
-    assert_green(examined(pool, configuration.resolve(subject), selection, ["eager"]))
+    # Without blocking, prerequisites do not run. `tox -m examples` runs everything.
+    assert_green(
+        examined(pool, configuration.resolve(subject), selection, ["eager"], blocking=False)
+    )
 
 
 @pytest.mark.tensorflow
