@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,8 @@ def assert_green(run):
 def test_commands_parse_and_links_lead_to_their_heading(page):
     for words in commands(page):
         if words[0] == "distcheck":
-            assert cli._parser().parse_args(words[1:]).command == words[1]
+            ours = takewhile("--".__ne__, words[1:])  # The rest is for the user's script.
+            assert cli._parser().parse_args(list(ours)).command == words[1]
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
