@@ -93,16 +93,18 @@ class Randomness:
 
     def pass_inputs_on(self, call: Any, layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Stands in for a dropout layer's `call`."""
+        dropped = call(layer, inputs, *args, **kwargs)  # It must still work on the replicas.
         if not self._watch.stepping:
-            return call(layer, inputs, *args, **kwargs)
+            return dropped
         if not isinstance(layer.rate, float | int) or layer.rate:
             self._watch.mark("neutralised dropout")
+            self._watch.mark("dropout layer")
         return inputs
 
     def _drop_nothing(self, original: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._watch.stepping:
             return original(x, *args, **kwargs)
-        self._watch.mark("neutralised tf.nn.dropout")
+        self._watch.mark("neutralised dropout")
         return tf.convert_to_tensor(x)
 
     def _constant(self, value: float, op: Any, *args: Any, **kwargs: Any) -> Any:

@@ -115,7 +115,8 @@ class _Side:
         """Reads the program's data, and saves some batches in files that start with `prefix`."""
         streams: dict[str, Any] = {}
         cardinality = getattr(self._program.data, "cardinality", 0)
-        cardinality = cardinality() if callable(cardinality) else cardinality
+        with contextlib.suppress(tf.errors.OpError):  # A dataset on a remote device cannot say.
+            cardinality = cardinality() if callable(cardinality) else cardinality
         endless = cardinality == tf.data.INFINITE_CARDINALITY
 
         def read(stream: str, iterator: Any, own_limit: int | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 
 from distcheck.conformance import expectations
@@ -37,6 +38,8 @@ def of_difference(sides: Pair, cause: str, kind: str, name: str, factor: float) 
 def of_failure(sides: Pair, reply: Mapping[str, object]) -> list[str]:
     """The same, for an exception that only the replicas raise."""
     marks, early = sides.marks, bool(reply.get("at_first_batch"))
+    message = str(reply["raised"])
+    refused = "must specify an aggregation" in message  # By central storage.
     firsts = [stream.totals[0] for stream in sides.own_streams.values() if stream.totals]
     suspects = {
         "keras.fit": early and sides.workers > 1,
@@ -45,8 +48,10 @@ def of_failure(sides: Pair, reply: Mapping[str, object]) -> list[str]:
         "keras.string_input": early and "string input" in marks,
         "keras.named_input": early and "bool input" in marks,
         "keras.indivisible_batch": early and any(rows % sides.replicas for rows in firsts),
-        "keras.accumulation": "accumulation" in marks and "merge_call" in str(reply["raised"]),
-        "keras.steps_per_execution": "steps at once" in marks and "while" in str(reply["raised"]),
+        "keras.accumulation": "accumulation" in marks and ("merge_call" in message or refused),
+        "keras.dropout": refused and bool(re.search(r"calling (\w*Dropout|Gaussian\w+)", message)),
+        "keras.moving_statistics": refused and "calling BatchNormalization" in message,
+        "keras.steps_per_execution": "steps at once" in marks and "while" in message,
     }
     return [clause for clause, fits in suspects.items() if fits]
 

@@ -125,9 +125,7 @@ def notes(sides: Pair, request: Request) -> list[str]:
         found.append(f"{request.subject.name} took the place of the program's {', '.join(made)}.")
     if sources := _sources(sides, "neutralised "):
         found.append(f"Randomness was neutralised on both sides: {', '.join(sources)}.")
-        if "neutralised dropout" in marks and (
-            fault := keras_faults.known(sides, ["keras.dropout"])[1]
-        ):
+        if "dropout layer" in marks and (fault := keras_faults.known(sides, ["keras.dropout"])[1]):
             found.append(f"The masks themselves were therefore not compared. {fault}")
     if "xla" in marks:
         found.append("jit_compile was switched off, since XLA on CPU cannot reach other replicas.")
