@@ -22,7 +22,7 @@ _FOLLOWS_FROM = {
     "local-statistics": ["per-replica-weights"],
     "uneven-batch": ["empty-replica"],
     "drift": ["unaggregated"],
-    "unexplained": [cause for cause in CAUSES if cause not in ("data", "fails")],
+    "unexplained": [cause for cause in CAUSES if cause not in ("data", "fails", "batch-norm")],
 }
 """A loss or a running value that differs in this way is explained by such a fault in training."""
 _NAMES = {"gradient": "the gradient of {}", **dict.fromkeys(VARIABLES, "the change of {}")}
@@ -134,7 +134,7 @@ class Findings:
 
     def _existing(self, cause: str, kind: str, affects: Affects) -> Finding | None:
         """The finding that such a difference belongs to. One in the logs hides none in training."""
-        own = kind in ("gradient", "batch log")
+        own = kind not in ("state", "log", "returned")
         # How a driver combines returned values is a guess, which a wrong loss can mislead.
         follows = _FOLLOWS_FROM.get("unexplained" if kind == "returned" else cause, [])
         for wanted in [cause, *([] if own else follows)]:
