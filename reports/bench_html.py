@@ -42,7 +42,7 @@ def render(bench: Bench, algorithms: Sequence[Algorithm], model: Model) -> str:
     bus = {name: [(t.size, bench.bus_bandwidth(t) / 1e9) for t in rows] for name, rows in timings}
     measured = [_plot("Time of one all-reduce", times), _plot("Bus bandwidth", bus, unit="GB/s")]
     page = (
-        html._environment()
+        html.templates()
         .get_template("bench.html")
         .render(
             bench=bench,

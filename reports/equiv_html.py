@@ -18,7 +18,7 @@ _NAME_LENGTH = 38
 def render(found: Equivalence) -> str:
     series = dict.fromkeys(name for step in found.steps for name in step.measures)
     page = (
-        html._environment()
+        html.templates()
         .get_template("equiv.html")
         .render(
             found=found,

@@ -60,7 +60,7 @@ class _Pool(Generic[_T]):
 
 def render(runs: Sequence[Run]) -> str:
     """Returns the page for `runs`, with a column for each subject of each."""
-    environment = _environment()
+    environment = templates()
     columns = grid.columns(runs)
     clauses = grid.clauses(columns)
     broken = _broken(columns)
@@ -90,7 +90,7 @@ def _source(name: str) -> str:
     return (files("distcheck.reports") / "templates" / name).read_text(encoding="utf-8")
 
 
-def _environment() -> Environment:
+def templates() -> Environment:
     environment = Environment(
         loader=FunctionLoader(_source),
         autoescape=True,
