@@ -15,7 +15,7 @@ from typing import Any
 
 from distcheck.adapters.tasks import start_server, tf_config
 from distcheck.conformance.packing import pack, unpack
-from distcheck.conformance.runner.network import free_ports
+from distcheck.conformance.runner.network import cluster_on, free_ports
 
 
 def become_a_rank(tf: Any, servers: list[Any], ranks: list[Any], server_cpus: int) -> int:
@@ -26,9 +26,7 @@ def become_a_rank(tf: Any, servers: list[Any], ranks: list[Any], server_cpus: in
             start_server(tf, server_cpus).join()
         return ranks.index(task)
     tasks = servers + ranks
-    cluster: dict[str, list[str]] = {}
-    for (job, _), port in zip(tasks, free_ports(len(tasks)), strict=True):
-        cluster.setdefault(job, []).append(f"127.0.0.1:{port}")
+    cluster = cluster_on(tasks, free_ports(len(tasks)))
     processes: list[subprocess.Popen[bytes]] = []
     with tempfile.TemporaryDirectory() as folder:
         try:

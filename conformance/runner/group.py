@@ -11,6 +11,7 @@ from typing import Any
 
 from distcheck.adapters.subjects import CannotRun, Subject
 from distcheck.conformance.cases import Case
+from distcheck.conformance.runner.network import cluster_on
 from distcheck.conformance.runner.nursery import Nursery
 from distcheck.conformance.runner.processes import STARTUP_SECONDS, Process, Processes
 from distcheck.reports.model import Status
@@ -49,9 +50,7 @@ class Group:
         self._fresh = True
         for tries_left in reversed(range(_PORT_TRIES)):
             tasks = subject.tasks()
-            cluster: dict[str, list[str]] = {}
-            for (job, _), port in zip(tasks, nursery.free_ports(len(tasks)), strict=True):
-                cluster.setdefault(job, []).append(f"127.0.0.1:{port}")
+            cluster = cluster_on(tasks, nursery.free_ports(len(tasks)))
             self._processes = Processes(nursery, subject, cluster)
             try:
                 self.description: dict[str, Any] = self._bring_up()

@@ -14,6 +14,7 @@ import socket
 import struct
 import sys
 from pathlib import Path
+from typing import Any
 
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
@@ -55,3 +56,11 @@ def free_ports(count: int) -> list[int]:
         for probe in probes:
             probe.bind(("127.0.0.1", 0))
         return [probe.getsockname()[1] for probe in probes]
+
+
+def cluster_on(tasks: list[Any], ports: list[int]) -> dict[str, list[str]]:
+    """Returns each job's addresses, as TF_CONFIG wants them."""
+    cluster: dict[str, list[str]] = {}
+    for (job, _), port in zip(tasks, ports, strict=True):
+        cluster.setdefault(job, []).append(f"127.0.0.1:{port}")
+    return cluster
