@@ -1,7 +1,6 @@
 """`equiv`'s verdicts on the programs in `programs/`, whose docstrings say what must be found."""
 
 import ast
-import os
 import re
 from importlib import metadata
 
@@ -15,24 +14,38 @@ from distcheck.conformance.equiv.request import Request, synchronous
 pytestmark = pytest.mark.tensorflow
 
 PROGRAMS = TESTS / "programs"
-# The usual run has one program for each cause and each way of being right. `tox -e equiv` has all.
-USUAL = """plain one_percent doubled_during_warm_up scaled_rate activity_penalty empty_replica
-penalty_and_last_batch doubled_local_weights clipped never_summed drifting_average contrastive
-counter_in_the_loss metric_of_one_replica metric_of_the_scaled_loss dropout growing_batch
-sharded_input frozen shuffles_in_the_step classes clipnorm generator indivisible""".split()  # noqa: SIM905
+USUAL = [
+    "plain",
+    "one_percent",
+    "empty_replica",
+    "clipped",
+    "never_summed",
+    "contrastive",
+    "counter_in_the_loss",
+    "metric_of_one_replica",
+    "growing_batch",
+    "frozen",
+    "shuffles_in_the_step",
+    "indivisible",
+]
 
 
 def programs(module):
     functions = ast.parse((PROGRAMS / f"{module}.py").read_text()).body
     return [
-        pytest.param(module, node.name, ast.get_docstring(node), id=f"{module}.{node.name}")
+        pytest.param(
+            module,
+            node.name,
+            ast.get_docstring(node),
+            id=f"{module}.{node.name}",
+            marks=[] if node.name in USUAL else pytest.mark.thorough,
+        )
         for node in functions
         if isinstance(node, ast.FunctionDef) and ast.get_docstring(node)
     ]
 
 
 EVERY = programs("loops") + programs("models")
-CHOSEN = [p for p in EVERY if p.values[1] in USUAL or os.environ.get("EVERY_PROGRAM")]
 
 
 def verdict(pool, module, name, subject="tf.mirrored", replicas=None, **options):
@@ -50,7 +63,7 @@ def test_each_cause_has_a_program():
     assert set(CAUSES) <= named
 
 
-@pytest.mark.parametrize(("module", "name", "wanted"), CHOSEN)
+@pytest.mark.parametrize(("module", "name", "wanted"), EVERY)
 def test_a_program(pool, module, name, wanted):
     if module == "models" and metadata.version("keras") < "3":
         pytest.skip("the expected faults are those of Keras 3")
@@ -79,6 +92,7 @@ def test_a_finding_has_its_step_variable_and_ratio(pool):
     assert report.devices == ["CPU:0", "CPU:1", "CPU:2"]
 
 
+@pytest.mark.thorough
 def test_the_last_batch_is_found_within_the_limit(pool):
     (finding,) = verdict(pool, "loops", "distant_last_batch", steps=1).findings
     assert (finding.cause, finding.step) == ("uneven-batch", 41)

@@ -69,7 +69,7 @@ def test_a_script_without_a_strategy_on_keras_2(distcheck, tmp_path):
     ("file", "words", "causes"),
     [
         ("keras_script.py", [], ["update-scale"]),
-        ("keras_script.py", ["", "--fixed"], []),
+        pytest.param("keras_script.py", ["", "--fixed"], [], marks=pytest.mark.thorough),
         ("custom_loop.py", ["faulty"], ["regularisation"]),
         ("custom_loop.py", ["fixed"], []),
     ],

@@ -98,6 +98,7 @@ def test_a_fault_gives_wrong_values_that_no_deviation_excuses(pool, name):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_a_correct_subclass_passes_those_cases_or_inherits_their_deviations(pool):
     found = verdicts(pool, "correct_subclass", CASES)
     assert {r.check: r.outcome for r in found.values() if r.status not in ("pass", "known")} == {}

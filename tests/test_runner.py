@@ -105,7 +105,9 @@ def test_workers_can_be_spawned_instead_of_forked(distcheck):
     assert (done.code, done.statuses()) == (0, {"pass"})
 
 
-def test_a_twin_that_misses_the_stated_value_blames_no_subject(pool, tmp_path):
+def test_a_twin_that_misses_the_stated_value_blames_no_subject(pool, tmp_path, monkeypatch):
+    # The check stands for one of ours. An author's own has no twin.
+    monkeypatch.setattr("distcheck.conformance.own_checks.file_of", lambda check: "")
     path = tmp_path / "mistaken.py"
     path.write_text("def claim(t):\n    t.expect(t.replicas, -1)\n")
     check = Check("run.result", "A mistaken claim.", "", f"{path}:claim", modes=("eager",))

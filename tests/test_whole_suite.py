@@ -36,11 +36,16 @@ def test_the_main_job(distcheck, tmp_path):
 
 
 @pytest.mark.tensorflow
-def test_an_unusual_subclass_in_reverse_order(distcheck):
-    assert_conforms(distcheck("run", faulty("correct_wide_accumulator"), "--reverse"))
+@pytest.mark.parametrize(
+    "selection",
+    ["eager and not gather and not dataset", pytest.param("", marks=pytest.mark.thorough)],
+)
+def test_an_unusual_subclass_in_reverse_order(distcheck, selection):
+    subject = faulty("correct_wide_accumulator")
+    assert_conforms(distcheck("run", subject, "--reverse", "-k", selection))
 
 
-@pytest.mark.parametrize("replicas", [1, 5, 8])
+@pytest.mark.parametrize("replicas", [1, 5, pytest.param(8, marks=pytest.mark.thorough)])
 def test_the_reference_at_any_replica_count(distcheck, replicas):
     subjects = ("ref.mirrored", "ref.central_storage")
     selection = ("--mode", "eager", "-k", "not large")
