@@ -87,7 +87,8 @@ class Findings:
     def explain(self, experiment: Experiment, confirmed: list[str], step: int) -> None:
         """Diagnoses the quantities in `confirmed`, the gradients first."""
         batch = experiment.batch
-        for keys in _groups(experiment, confirmed):
+        groups = _groups(experiment, confirmed)
+        for keys in groups:
             found = diagnose(experiment, keys)
             vague = all(d.cause in ("update-scale", "metric-scale", "unexplained") for d in found)
             if batch.partial and vague and self._clean.issuperset(keys):
@@ -97,6 +98,9 @@ class Findings:
                 finding = self.record(experiment, keys, diagnosis, step)
                 if not finding or not finding.allowed:
                     self._explained.add(_occasion(experiment, keys[0]))
+        if not all(finding.allowed for finding in self._report.findings):
+            followers = set(confirmed).difference(*groups)
+            self._explained |= {_occasion(experiment, key) for key in followers}
         if not batch.partial:
             self._clean |= set(experiment.gaps) - set(experiment.suspects())
 
@@ -191,6 +195,9 @@ def _group(experiment: Experiment, key: str) -> tuple[int, str]:
 
 
 def _occasion(experiment: Experiment, key: str) -> tuple[object, ...]:
+    kind = experiment.about(key)["kind"]
+    if kind in ("log", "batch log"):  # `evaluate` logs it by the same code as `fit`.
+        return kind, _logged_name(experiment, key, kind) or key, experiment.batch.manner
     return experiment.action, _group(experiment, key), experiment.batch.manner
 
 
