@@ -69,7 +69,9 @@ class _Comparison:
                 self._state = sides.bring_up()
             except NoBatches:
                 self._check_data()
-                return
+                raise CannotRun(
+                    "the replicas get no batch, so there is no step to compare"
+                ) from None
             self._check_data()
             self._compare()
 
