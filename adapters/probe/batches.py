@@ -62,10 +62,15 @@ def _digests(leaves: list[list[Any]]) -> list[int]:
     for parts in leaves:
         if isinstance(parts[0], tf.Tensor) and sum(map(_rows, parts)) == total:
             for number, row in enumerate(row for part in parts for row in part.numpy()):
-                text = parts[0].dtype == tf.string
-                content = repr(np.asarray(row).tolist()).encode() if text else row.tobytes()
-                digests[number] = zlib.crc32(content, digests[number])
+                digests[number] = zlib.crc32(_content(np.asarray(row)), digests[number])
     return digests
+
+
+def _content(row: Any) -> bytes:
+    """Versions of Keras give the same numbers in different dtypes."""
+    if row.dtype.kind in "OS":
+        return repr(row.tolist()).encode()
+    return bytes((row if row.dtype.kind == "c" else row.astype(np.float32)).tobytes())
 
 
 class Feed:
@@ -128,7 +133,9 @@ class Feed:
         ]
         specs = tf.nest.flatten(self._spec)
         present = [i for i, spec in enumerate(specs) if spec.value_type is not type(None)]
-        for position, deal in zip(present, deals, strict=True):
+        for position, deal, parts in zip(present, deals, dealt, strict=True):
+            if parts[0].dtype != (dtype := specs[position].dtype):  # Another Keras has drawn them.
+                parts[:] = [tf.cast(part, dtype) for part in parts]
             if specs[position].shape.rank and specs[position].shape[0] is not None:
                 sizes = {len(rows) for rows in deal}  # The program may rely on a static size.
                 size = sizes.pop() if len(sizes) == 1 else None

@@ -46,12 +46,17 @@ def gather(error: BaseException, taps: Taps, again: Callable[[], Any] | None) ->
     return clues
 
 
+def last_line(error: BaseException) -> Spot:
+    last = _since_the_user(error)
+    if last and is_of_the_user(last.tb_frame):
+        return spots.of_frame(last.tb_frame, last.tb_lineno, last.tb_lasti)
+    return Spot()
+
+
 def _in_the_scripts_own_python(error: BaseException) -> Spot:
     """Anywhere else, the user's last line may only have called what has failed."""
     last = _since_the_user(error)
-    if last and is_of_the_user(last.tb_frame) and not last.tb_next:
-        return spots.of_frame(last.tb_frame, last.tb_lineno, last.tb_lasti)
-    return Spot()
+    return last_line(error) if last and not last.tb_next else Spot()
 
 
 def _unwrapped(error: BaseException) -> BaseException:

@@ -18,6 +18,7 @@ Action = Literal["train", "evaluate", "predict"]
 Part = Literal["fit", "data", "batching", "compile", "optimizer", "train_step"]
 """What a program that calls `fit` is made of."""
 Scalar = bool | int | float
+Setting = Scalar | str | None
 Rows = list[list[int]]
 """For each replica, its rows of the global batch."""
 
@@ -130,6 +131,8 @@ class Noticed(BaseModel):
     """Whether it has asked for Keras 2, after TensorFlow was imported."""
     keras_fixes: list[str] = []
     """Those in force, which the program may have applied itself."""
+    keras: str = ""
+    """The version of the Keras that its layers are of, which need not be that of `tf.keras`."""
     stages_passed: int = 0
     leftovers: list[str] = []
     """The places at which it computes on its replicas outside the stages that it has passed."""
@@ -144,6 +147,8 @@ class Settings(BaseModel):
     """What the probe must know before any of the user's code is imported."""
 
     seed: int
+    across_versions: bool = False
+    """Whether the other side may have another TensorFlow and another Keras."""
 
 
 class Reply(Message):
@@ -155,6 +160,8 @@ class Clues(BaseModel):
 
     raised_at: Spot = Spot()
     """The expression that raised, unless that was deep inside Keras."""
+    last_line: Spot = Spot()
+    """The user's last expression on the way there."""
     outside_scope: Spot = Spot()
     """What takes part in the step, and was not made in the strategy's scope."""
     stateful: Spot = Spot()
@@ -418,6 +425,28 @@ class Stepped(Reply):
     ops: list[Op] = []
     is_complete: bool = True
     """A recorded step may raise, if it runs only as a graph."""
+
+
+class Inspect(Message):
+    """Describes the program's pieces. With a step, takes it eagerly and saves what each gives."""
+
+    step: TakeStep | None = None
+
+
+class Piece(BaseModel):
+    """A layer, loss, metric, optimizer or schedule."""
+
+    sort: str
+    spot: Spot
+    settings: dict[str, Setting]
+    """From `get_config`. Those of a part, such as a regulariser, have its name and a dot first."""
+    has_flat_labels: bool = False
+    """Whether it is a loss whose labels have another rank than its predictions."""
+
+
+class Inspected(Reply):
+    pieces: dict[str, Piece]
+    """By a key that is the same on both sides."""
 
 
 class RunCallbacks(Message):

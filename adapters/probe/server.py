@@ -51,6 +51,7 @@ class Probe:
         reply.noticed = self._taps.watch.noticed
         reply.noticed.legacy_keras = _has_legacy_keras() and not self._had_legacy_keras
         reply.noticed.keras_fixes = applying.in_force()
+        reply.noticed.keras = self._taps.keras.version()
         reply.noticed.stages_passed = self._stages.count
         with contextlib.suppress(EOFError):
             return self._ask(reply)
@@ -89,6 +90,7 @@ class Probe:
             again = again if load.processes == 1 else None
             with contextlib.suppress(Exception):  # The program's error must not be lost for ours.
                 reply.clues = clues.gather(error, self._taps, again)
+            reply.clues.last_line = clues.last_line(error)
         return reply
 
 
@@ -102,6 +104,8 @@ def _answer(steps: Steps, request: Message) -> Reply:
             return steps.rehearse(request)
         case protocol.RunCallbacks():
             return steps.run_callbacks(request)
+        case protocol.Inspect():
+            return steps.inspect(request)
         case protocol.TakeStep():
             return steps.take_step(request)
     raise ValueError(request)

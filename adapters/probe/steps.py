@@ -179,6 +179,15 @@ class Steps:
         self._holding = f"{request.out}-{self._rank}" if only is None else ""
         return protocol.Stepped(quantities=quantities, draws=draws)
 
+    def inspect(self, request: protocol.Inspect) -> protocol.Inspected:
+        pieces = self._taps.pieces
+        assert pieces
+        if step := request.step:
+            with pieces.recording() as outputs, eagerly():
+                self.take_step(step.model_copy(update={"only": []}))
+            self._save(step.out, iter(outputs.items()))
+        return protocol.Inspected(pieces=pieces.described())
+
     def _record(self, request: protocol.TakeStep, dataset: Any) -> protocol.Stepped:
         with self._taps.ops.recording() as recording, self._stepping():
             self._driver.run(request.action, dataset)

@@ -26,7 +26,9 @@ from distcheck.conformance.equiv.request import (
     locate,
     synchronous,
 )
+from distcheck.conformance.equiv.upgrade.comparison import Upgrade
 from distcheck.conformance.outputs.saving import Output, Outputs
+from distcheck.conformance.processes.interpreter import Interpreter
 from distcheck.reports.common.text import printable
 from distcheck.reports.equiv import markdown, page, terminal
 from distcheck.reports.equiv.model import Equivalence, to_json
@@ -47,6 +49,8 @@ def add_options(parser: ArgumentParser) -> None:
         "(model, data, fit_arguments) or (step, data)",
     )
     add("--subject", default=SUBJECT, help=f"any synchronous subject (default: {SUBJECT})")
+    text = "compare with the same subject in this old environment: its Python, or a command for one"
+    add("--against", metavar="PYTHON", help=text)
     options.subject(parser)
     options.keras_fixes(parser, "apply these fixes on the replicas")
     text = f"first steps to compare, besides odd batches and the last (default: {STEPS})"
@@ -114,6 +118,7 @@ def main(arguments: Namespace) -> int:
         forbid=frozenset(map(forbiddable, _words(arguments.forbid))),
         stages=arguments.stages,
         arguments=arguments.passed_on,
+        against=None if arguments.against is None else Interpreter.named(arguments.against),
     )
     outputs = Outputs(
         [
@@ -124,7 +129,7 @@ def main(arguments: Namespace) -> int:
         [file, *(word.rpartition("=")[2] for word in request.arguments)],
     )
     console, progress = Console(highlight=False), _Shown()
-    comparison = Comparison(request, progress)
+    comparison = (Upgrade if request.against else Comparison)(request, progress)
 
     def show(report: Equivalence) -> None:
         if report.verdict != "unknown" or report.findings or report.steps:

@@ -26,7 +26,7 @@ def run(pair: Pair, findings: Findings, epoch: int, step: int, number: int) -> N
         if hook not in ours.raised:
             raise SideFailed(pair.subject, Failed(text=f"{hook} raises {error}"))
         findings.leave_unchecked(f"the callback {hook}, which raised")
-        findings.note(f"{hook} was left out, as it raises without a strategy too: {error}")
+        findings.note(f"{hook} was left out, as it raises {pair.baseline.setting} too: {error}")
     for hook in ours.cut_short:
         findings.leave_unchecked(f"what {hook} does after it starts to write or send")
 
@@ -72,18 +72,19 @@ def _compare(
     findings.in_callbacks.add(key)
     factor = float(np.vdot(changes[0], change)) / (size(change) ** 2 or 1)
     cause, evidence = "unexplained", []
+    here, there = pair.names
     if any(distance(other, changes[0]) > tolerance for other in changes):
         cause = "drift"
     elif distance(changes[0], factor * change) <= tolerance * max(factor, 1):
-        cause, evidence = "update-scale", [f"It is {factor:.4g} times the value on one replica."]
+        cause, evidence = "update-scale", [f"It is {factor:.4g} times the value {there}."]
     seen = (
-        f"Before this step, a callback changes it by a norm of {size(changes[0]):.4g} on the "
-        f"replicas, and of {size(change):.4g} on one."
+        f"Before this step, a callback changes it by a norm of {size(changes[0]):.4g} "
+        f"{here}, and of {size(change):.4g} {there}."
     )
     name = f"the change of {variable.label}"
     if earlier := next((f for f in findings.found if f.cause == cause and f.step == number), None):
         earlier.also.append(name)
     else:
         details = {"evidence": [seen, *evidence], "effect": apart / (size(change) or apart)}
-        place = Place(spot, "a callback changes it otherwise on the replicas", Slip.CALLBACK)
+        place = Place(spot, f"a callback changes it otherwise {here}", Slip.CALLBACK)
         findings.add(cause, "training", place, None, step=number, variable=name, **details)

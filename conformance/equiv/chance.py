@@ -24,7 +24,8 @@ def lay_out(experiment: Experiment) -> bool:
     for key in subject.keys() ^ baseline.keys():
         draw = subject.get(key) or baseline[key]
         experiment.pair.baseline.noticed.chance["a draw that only one side makes"] = draw.place
-    new = sorted(subject.keys() & baseline.keys() - layouts.keys()) if 0 < rows < total else []
+    telling = 0 < rows < total and experiment.pair.baseline.is_alone
+    new = sorted(subject.keys() & baseline.keys() - layouts.keys()) if telling else []
     for key in new:
         layouts[key] = _by_shape(subject[key].shapes[0], baseline[key].shapes[0], rows, total)
     merged = [
@@ -66,11 +67,11 @@ def equal_on_replicas(experiment: Experiment) -> list[Draw]:
     return [
         draw
         for key, draw in experiment.subject().draws.items()
-        if key in layouts and layouts[key].manner != "shared" and _has_twins(draw)
+        if key in layouts and layouts[key].manner != "shared" and has_twins(draw)
     ]
 
 
-def _has_twins(draw: Draw) -> bool:
+def has_twins(draw: Draw) -> bool:
     sizes = map(math.prod, draw.shapes)
     digests = [d for d, count in zip(draw.digests, sizes, strict=True) if count >= _TELLING_SIZE]
     return len(set(digests)) < len(digests)

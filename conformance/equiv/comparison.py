@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Iterator
 from tempfile import gettempdir
 from typing import get_args
 
@@ -34,6 +35,8 @@ class _NoFurther(Exception):
 
 
 class Comparison:
+    stage_class = StageComparison
+
     def __init__(self, request: Request, progress: Progress | None = None) -> None:
         self._request, self._progress = request, progress or Progress()
         self._report = Equivalence(program=printable(request.label), subject=request.subject.name)
@@ -80,15 +83,16 @@ class Comparison:
     def _compare(self, pool: Pool) -> None:
         request, report = self._request, self._report
         self._progress.doing("Starting TensorFlow")
-        with contextlib.closing(Launcher(pool, request, self._progress)) as launcher:
-            summaries.describe_setting(report, request, launcher.description)
+        with self._launching(pool) as launcher:
             if not launcher.has_views:
                 report.add_note(NO_VIEW)
             self._progress.doing("Setting the program up")
-            set_up: SetUp | None = SetUp(launcher, request, 1)
+            set_up: SetUp | None = self._set_up(launcher, 1)
             while set_up and isinstance(stage := set_up.found, Stage):
                 report.stages.append(stage.place)
-                self._stages.append(StageComparison(set_up, stage, request, report, self._progress))
+                self._stages.append(
+                    self.stage_class(set_up, stage, request, report, self._progress)
+                )
                 self._stages[-1].run()
                 launcher.end_stage()
                 try:
@@ -107,6 +111,15 @@ class Comparison:
                     f"functions, name the one to check, as FILE:NAME (at {set_up.found.place})"
                 )
 
+    @contextlib.contextmanager
+    def _launching(self, pool: Pool) -> Iterator[Launcher]:
+        with contextlib.closing(Launcher(pool, self._request, self._progress)) as launcher:
+            summaries.describe_setting(self._report, self._request, launcher.description)
+            yield launcher
+
+    def _set_up(self, launcher: Launcher, stage: int) -> SetUp:
+        return SetUp(launcher, self._request, stage)
+
     def _next_stage(self, launcher: Launcher) -> SetUp:
         """Runs the program once more, past the stages so far, if that is wanted and safe."""
         report, most = self._report, self._request.stages
@@ -117,7 +130,7 @@ class Comparison:
             raise _NoFurther("the replicas do not get there")
         self._progress.doing("Looking for a further stage")
         try:
-            set_up = SetUp(launcher, self._request, done + 1)
+            set_up = self._set_up(launcher, done + 1)
         except CannotSeal:
             raise _NoFurther(_UNSAFE) from None
         except SideFailed as failure:

@@ -15,7 +15,10 @@ from distcheck.adapters.probe.archive import Archive, Array
 from distcheck.adapters.probe.protocol import (
     SHARED,
     Action,
+    Inspect,
+    Inspected,
     Kind,
+    Piece,
     Quantity,
     Stepped,
     TakeStep,
@@ -121,7 +124,7 @@ class Experiment:
     def _request(self, side: Side, deal: Deal, state: Archive, given: Outcome | None) -> TakeStep:
         return TakeStep(
             action=self.action,
-            batch=self.batch.dealt(deal, joined=side.is_baseline),
+            batch=self.batch.dealt(deal, joined=side.is_alone),
             state=str(state.path),
             own=side.own,
             step=self.pair.steps_taken,
@@ -161,6 +164,12 @@ class Experiment:
         for found in archives:
             found.remove()
         return []
+
+    def inspect(self, side: Side, *, stepping: bool) -> tuple[dict[str, Piece], Archive | None]:
+        """Returns the program's pieces, and with `stepping`, what each gives in this step."""
+        step = self._request(side, DRAWN, self.state, None) if stepping else None
+        reply = side.ask(Inspect(step=step), Inspected)[0]
+        return reply.pieces, step and side.archives(step.out)[0]
 
     def subject(self, deal: Deal = DRAWN) -> Outcome:
         return self._kept(self.pair.subject, deal)
@@ -292,6 +301,9 @@ class Experiment:
         return floor + stored_rounding(variable, self.baseline().before(key))
 
     def _best_combination(self, key: str) -> str:
+        if not self.pair.baseline.is_alone:  # Each replica has its like on the other side.
+            return "elements"
+
         def apart(how: str) -> float:
             try:
                 return distance(self.subject().combined(key, how), self.baseline().value(key))

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from distcheck.adapters.probe.archive import Array
-from distcheck.adapters.probe.protocol import SHARED, Fact, Kind
+from distcheck.adapters.probe.protocol import SHARED, Fact, Failed, Kind
 from distcheck.adapters.user_code.spots import Spot
 from distcheck.conformance.equiv import keras_faults, summaries
 from distcheck.conformance.equiv.causes import CAUSES, WARNINGS
 from distcheck.conformance.equiv.diagnosis import Diagnosis, diagnose, of_split
 from distcheck.conformance.equiv.experiment import COMPARED, Experiment
-from distcheck.conformance.equiv.locating import sources
+from distcheck.conformance.equiv.locating import failures, sources
 from distcheck.conformance.equiv.locating.places import Place, locate
 from distcheck.conformance.equiv.outcomes import both, changed, distance, size
 from distcheck.conformance.equiv.pair import Pair
@@ -56,12 +56,13 @@ def observation(experiment: Experiment, key: str) -> str:
     """Says what the two sides gave."""
     copies, value = both(experiment.subject(), experiment.baseline(), key)
     gap, sizes = experiment.gaps[key], " + ".join(map(str, experiment.batch.sizes))
+    here, there = experiment.pair.names
     if copies[0].shape != value.shape:
-        return f"Its shape is {copies[0].shape} on the replicas, and {value.shape} on one."
+        return f"Its shape is {copies[0].shape} {here}, and {value.shape} {there}."
     subject = "it" if value.size == 1 else "its norm"
     text = (
-        f"With {sizes} rows {subject} is {' and '.join(map(_show, copies[:4]))} on the replicas, "
-        f"and {_show(value)} on one."
+        f"With {sizes} rows {subject} is {' and '.join(map(_show, copies[:4]))} {here}, "
+        f"and {_show(value)} {there}."
     )
     if not math.isfinite(gap.relative):
         return text
@@ -128,6 +129,15 @@ class Findings:
         self._report.findings.append(finding)
         return finding
 
+    def add_failure(self, reply: Failed, affects: Affects, **details: object) -> None:
+        pair, title = self._pair, CAUSES["fails"]
+        place = Place(reply.clues.raised_at, "this raises on the replicas")
+        if fault := keras_faults.known(pair, keras_faults.of_failure(pair, reply)):
+            place = fault.place(pair)
+        elif recognised := failures.recognise(pair, reply):
+            title, place = recognised
+        self.add("fails", affects, place, fault, title=title, **details)
+
     def withdraw(self, *findings: Finding) -> None:
         for finding in findings:
             self._report.findings.remove(finding)
@@ -136,6 +146,9 @@ class Findings:
     def is_new(self, experiment: Experiment, key: str) -> bool:
         """Whether no such difference has been explained. Behind an allowed one, all are new."""
         return _occasion(experiment, key) not in self._explained
+
+    def note_explained(self, experiment: Experiment, keys: Iterable[str]) -> None:
+        self._explained |= {_occasion(experiment, key) for key in keys}
 
     def explain(self, experiment: Experiment, confirmed: list[str], step: int) -> None:
         """Diagnoses the quantities in `confirmed`, the gradients first."""
@@ -156,8 +169,7 @@ class Findings:
                 if not finding or not finding.allowed:
                     self._explained.add(_occasion(experiment, keys[0]))
         if not all(finding.allowed for finding in self.found):
-            followers = set(confirmed).difference(*groups)
-            self._explained |= {_occasion(experiment, key) for key in followers}
+            self.note_explained(experiment, set(confirmed).difference(*groups))
         if not batch.partial:
             self._clean |= set(experiment.gaps) - set(experiment.suspects())
 
@@ -166,7 +178,7 @@ class Findings:
     ) -> Finding | None:
         about, cause = experiment.about(keys[0]), diagnosis.cause
         names = [name_of(experiment, key) for key in keys]
-        affects = _affects(experiment, keys[0])
+        affects = affected_by(experiment, keys[0])
         finding = self._existing(cause, about.kind, affects, as_written=experiment.as_written)
         if not finding and about.kind == Kind.RETURNED and cause not in _SURE_OF_RESULTS:
             self.leave_unchecked(
@@ -184,7 +196,7 @@ class Findings:
         finding.series += [series] if series and series not in finding.series else []
         finding.also = [n for n in dict.fromkeys(finding.also + names) if n != finding.variable]
         if affects == finding.affects:
-            self._add_effect(finding, experiment, keys)
+            self.add_effect(finding, experiment, keys)
         return finding
 
     def _new(
@@ -237,7 +249,7 @@ class Findings:
         where = sources.shown(place.spot, "")[0] if place else None
         return next((found for found in self.found if where and found.where == where), None)
 
-    def _add_effect(self, finding: Finding, experiment: Experiment, keys: list[str]) -> None:
+    def add_effect(self, finding: Finding, experiment: Experiment, keys: list[str]) -> None:
         kind = experiment.about(keys[0]).kind
         peers = [k for k in experiment.gaps if experiment.about(k).kind == kind]
         peers = peers if kind in (Kind.GRADIENT, Kind.WEIGHT) else keys
@@ -327,7 +339,7 @@ def _groups(experiment: Experiment, keys: list[str]) -> list[list[str]]:
     return [group for _, group in sorted(groups.items(), key=lambda item: item[0][0])]
 
 
-def _affects(experiment: Experiment, key: str) -> Affects:
+def affected_by(experiment: Experiment, key: str) -> Affects:
     kind = experiment.about(key).kind
     if kind == Kind.STATE:
         return "training" if _is_model_state(experiment, key) else "logs"

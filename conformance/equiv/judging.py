@@ -70,7 +70,7 @@ class Judge:
     def _compare_overflow(self, experiment: Experiment, number: int) -> None:
         """A step that overflows anywhere must be skipped everywhere."""
         ruined = _not_finite(experiment.subject(), Kind.WEIGHT)
-        if not ruined or self._findings.has("overflow"):
+        if not (ruined and self._pair.baseline.is_alone) or self._findings.has("overflow"):
             return
         alone = experiment.run(self._pair.baseline)
         if not _not_finite(alone, Kind.WEIGHT):
@@ -92,7 +92,7 @@ class Judge:
         for spot in chance.not_by_row(experiment):
             where = f" (at {spot})" * bool(spot)
             findings.leave_unchecked(f"a random draw that all rows had to share{where}")
-        equal = chance.equal_on_replicas(experiment)
+        equal = chance.equal_on_replicas(experiment) if self._pair.baseline.is_alone else []
         if equal and experiment.action == "train" and not findings.has("equal-draws"):
             clauses = ["keras.dropout"] * (Fact.DROPOUT_LAYER in self._pair.facts)
             evidence = (
@@ -131,7 +131,7 @@ class Judge:
         if broken:
             raise CannotRun(
                 f"its first step gives NaN or infinity in {alone.quantities[broken].label} even "
-                f"without a strategy (at {self._pair.stage.place})"
+                f"{self._pair.baseline.setting} (at {self._pair.stage.place})"
             )
 
     def _leave_out_the_unrepeatable(self, experiment: Experiment) -> None:
@@ -140,7 +140,7 @@ class Judge:
             if self._pair.noticed.chance:
                 raise CannotRun(self._chance())
             raise CannotRun(
-                f"{name_of(experiment, essential[0])} changes when one replica takes the same step "
+                f"{name_of(experiment, essential[0])} changes when the same step is taken "
                 "again from the same variables. It depends on randomness or state outside "
                 "TensorFlow's variables, such as Python's `random` or a counter "
                 f"(at {self._pair.stage.place})"

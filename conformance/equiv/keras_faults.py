@@ -100,16 +100,15 @@ def of_failure(pair: Pair, reply: Failed) -> list[str]:
 
 def known(pair: Pair, clauses: list[str]) -> KerasFault | None:
     """The first of `clauses` that the installed Keras breaks."""
-    description = pair.description
-    subjects = {pair.subject_name, description.base}
+    subjects = {pair.subject_name, pair.description.base}
     in_force = {IN_ENVIRONMENT: " ".join(pair.subject.noticed.keras_fixes)}
-    has_fixes = OLDEST <= Version(description.environment.get("keras", "0")).release <= NEWEST
+    has_fixes = OLDEST <= Version(pair.environment.get("keras", "0")).release <= NEWEST
     for clause in clauses:
         for entry in deviations.shipped():
             if (
                 clause in [case.partition("[")[0] for case in entry.cases]
                 and subjects.intersection(entry.subjects)
-                and entry.holds_for(pair.replicas, description.environment | in_force)
+                and entry.holds_for(pair.replicas, pair.environment | in_force)
             ):
                 versions = f"Keras {entry.keras}" if entry.keras else "every version tested"
                 explanation = f"The fault is Keras's, in {versions} ({clause}). {entry.reason}"

@@ -118,7 +118,7 @@ class Launcher:
         """What one replica does in a second, several do not take minutes for, unless they hang."""
         baselines = [other.slowest for other in self._open if other.is_baseline]
         self._slowest = max([self._slowest, *baselines])
-        if not side.is_baseline:
+        if not side.is_baseline and not self._request.against:
             enough = _HANG_SECONDS + 5 * self.description.replicas * self._slowest
             side.timeout = min(self._request.timeout, enough)
 
@@ -127,7 +127,7 @@ class Launcher:
     ) -> WorkerSide:
         request, is_baseline = self._request, subject is self._alone
         supervisor = self._pool.supervisor(host or subject)
-        settings = Settings(seed=request.seed)
+        settings = Settings(seed=request.seed, across_versions=bool(request.against))
         cluster = bool((host or subject).tasks())
         for sealed in dict.fromkeys([stage > 1, False]):
             view = self._views.new(

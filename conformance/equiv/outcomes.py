@@ -147,5 +147,7 @@ class Outcome:
 def both(subject: Outcome, baseline: Outcome, key: str) -> tuple[list[Array], Array]:
     """Returns the copies on one side and the value on the other, with zeros for what is missing."""
     copies, values = subject.copies(key), baseline.copies(key)
+    if len(values) > 1:  # The baseline has copies too, and each must come apart alike.
+        return [np.stack((copies * len(values))[: len(values)] or values)], np.stack(values)
     zeros = [] if copies and values else [np.zeros_like((copies or values or [np.zeros(())])[0])]
     return copies or zeros, (values or zeros)[0]

@@ -46,6 +46,16 @@ class Pair:
         return self.subject.processes
 
     @property
+    def environment(self) -> dict[str, str]:
+        """The subject's, with the Keras that the program really uses."""
+        return with_its_keras(self.description.environment, self.subject)
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """What follows a value of the subject's in a sentence, and one of the baseline's."""
+        return ("on the replicas", "on one") if self.baseline.is_alone else ("now", "before")
+
+    @property
     def noticed(self) -> Noticed:
         return self.baseline.noticed.joined(self.subject.noticed)
 
@@ -69,3 +79,7 @@ class Pair:
     def enter(self, state: Archive) -> None:
         self.state.remove()
         self.state = state
+
+
+def with_its_keras(environment: dict[str, str], side: Side) -> dict[str, str]:
+    return environment | ({"keras": side.noticed.keras} if side.noticed.keras else {})

@@ -12,6 +12,7 @@ from distcheck.adapters.subjects.subject import Subject, resolve
 from distcheck.adapters.user_code import notebooks
 from distcheck.adapters.user_code.address import Address, existing_file
 from distcheck.conformance.config.configuration import Configuration, may_be_declared
+from distcheck.conformance.processes.interpreter import Interpreter
 
 SUBJECT = "tf.mirrored"
 STEPS = 5
@@ -50,6 +51,8 @@ class Request:
     """Whether all of a script runs in the subject's scope, even if it has a scope of its own."""
     trials: int = 3
     """How many rounds of remedies may be tried, each behind the failures of the last."""
+    against: Interpreter | None = None
+    """With one, the baseline is the program under the same subject in that old environment."""
 
     @property
     def is_script(self) -> bool:

@@ -13,6 +13,7 @@ from distcheck.adapters.probe.protocol import (
     Ended,
     Fact,
     Kind,
+    Load,
     ReadData,
     Rehearse,
     Stage,
@@ -36,7 +37,7 @@ class NoBatches(Exception):
     """The replicas get no data, although the program has some without a strategy."""
 
 
-class _Warm(NamedTuple):
+class Warm(NamedTuple):
     """A side's variables after its first step, and their values before it."""
 
     variables: dict[str, Variable]
@@ -171,13 +172,14 @@ class SetUp:
     def _reload_subject(self) -> WorkerSide:
         if self._subject:
             self._launcher.end(self._subject)
-        stage = self._pair.stage
-        own = {"baseline": False, "enclose": self._enclose}
-        load = self._load.model_copy(update=own | {"site": stage.site, "port": stage.ported})
-        self._subject, found = self._launcher.load(load)
+        self._subject, found = self._launcher.load(self._for_the_subject())
         self._pair.subject = self._subject
         self._in_scope = self._require_a_stage(found).in_scope
         return self._subject
+
+    def _for_the_subject(self) -> Load:
+        stage, own = self._pair.stage, {"baseline": False, "enclose": self._enclose}
+        return self._load.model_copy(update=own | {"site": stage.site, "port": stage.ported})
 
     def _require_a_stage(self, found: Stage | Ended) -> Stage:
         if isinstance(found, Ended):
@@ -204,7 +206,8 @@ class SetUp:
                 first=request.steps,
                 limit=limit or max(LIMIT, request.steps),
                 seconds=None if limit else _READING_SECONDS,
-                digests=self._pair.stage.piped or len(request.subject.ranks()) > 1,
+                digests=self._pair.stage.piped
+                or bool(request.against or request.subject.ranks()[1:]),
             )
         )
         replies = side.hear(Surveys, request.timeout)  # Replicas read far more slowly than one.
@@ -213,19 +216,19 @@ class SetUp:
             for name in replies[0].streams
         }
 
-    def _warm_up(self, side: WorkerSide, batch: Batch) -> Callable[[], _Warm]:
+    def _warm_up(self, side: WorkerSide, batch: Batch) -> Callable[[], Warm]:
         """Begins it, and returns a function that waits for its end."""
-        request = WarmUp(batch=batch.dealt(DRAWN, joined=side.is_baseline), out=side.path())
+        request = WarmUp(batch=batch.dealt(DRAWN, joined=side.is_alone), out=side.path())
         side.tell(request)
 
-        def wait() -> _Warm:
+        def wait() -> Warm:
             self._launcher.hasten(side)
             reply = side.hear(WarmedUp)[0]
-            return _Warm(reply.variables, side.archives(request.out)[0], reply.schedules)
+            return Warm(reply.variables, side.archives(request.out)[0], reply.schedules)
 
         return wait
 
-    def _match(self, ours: _Warm, theirs: _Warm) -> Archive:
+    def _match(self, ours: Warm, theirs: Warm) -> Archive:
         """Returns the state before the first step."""
         pair = self._pair
         pair.variables = {key: v for key, v in ours.variables.items() if key in theirs.variables}
@@ -235,6 +238,13 @@ class SetUp:
             for key, variable in side.variables.items()
             if key not in pair.variables
         }
+        self._require_one_model(ours)
+        self._leave_settings_to_each_side(ours, theirs)
+        ours.values.remove()
+        return theirs.values
+
+    def _require_one_model(self, ours: Warm) -> None:
+        pair = self._pair
         weights = [
             variable.label
             for key, (variable, _) in pair.strays.items()
@@ -247,6 +257,9 @@ class SetUp:
                 f"it builds another model on {pair.replicas} replicas than on one: "
                 f"{', '.join(weights[:3])} exists in its shape on one side only"
             )
+
+    def _leave_settings_to_each_side(self, ours: Warm, theirs: Warm) -> None:
+        pair = self._pair
         for key, variable in pair.variables.items():
             if variable.kind in (Kind.OPTIMIZER, Kind.STATE) and not variable.on_read:
                 (mine,), (other,) = ours.values.get(key), theirs.values.get(key)
@@ -254,5 +267,3 @@ class SetUp:
                 setting = not mine.shape and not np.array_equal(mine, other, equal_nan=True)
                 if variable.is_rate or setting:
                     pair.baseline.own[key], pair.subject.own[key] = mine.item(), other.item()
-        ours.values.remove()
-        return theirs.values

@@ -23,10 +23,17 @@ class Side(abc.ABC):
 
     def __init__(self, folder: Path, *, is_baseline: bool, processes: int = 1) -> None:
         self.is_baseline, self.processes, self._folder = is_baseline, processes, folder
+        self.is_alone = is_baseline
+        """Whether it has no strategy, and takes the rows of all replicas as one batch."""
         self.usable = True
         self.noticed = Noticed()
         self.own: dict[str, Scalar] = {}
         """The variables in which this side keeps its own values, such as its learning rate."""
+
+    @property
+    def setting(self) -> str:
+        """Says where a baseline runs."""
+        return "without a strategy" if self.is_alone else "in the old environment"
 
     @abc.abstractmethod
     def ask(self, request: Message, answer: type[R]) -> list[R]:
@@ -70,7 +77,7 @@ class SideFailed(Exception):
             return str(self)
         if self.lost:
             hint = " If it is only slow, raise --timeout." * self.lost.hung
-            return f"{self}, even without a strategy.{hint}\n{self.whereabouts}".strip()
+            return f"{self}, even {self.side.setting}.{hint}\n{self.whereabouts}".strip()
         if self.reply.exited:
             return f"it exits early with {self}\n{self.log}".strip()
         return f"it raises {self}"

@@ -13,12 +13,9 @@ from distcheck.adapters.probe.protocol import Action, Fact, Kind, Stage
 from distcheck.conformance.equiv import callbacks, growth, keras_faults, passes, remarks, summaries
 from distcheck.conformance.equiv.batch_norm import BatchNorm
 from distcheck.conformance.equiv.batches import Batch
-from distcheck.conformance.equiv.causes import CAUSES
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.findings import Findings, name_of
 from distcheck.conformance.equiv.judging import Judge
-from distcheck.conformance.equiv.locating import failures
-from distcheck.conformance.equiv.locating.places import Place
 from distcheck.conformance.equiv.outcomes import PER_REPLICA, is_finite
 from distcheck.conformance.equiv.progress import Progress
 from distcheck.conformance.equiv.request import Request
@@ -33,13 +30,15 @@ _COARSEST = 0.25
 
 
 class StageComparison:
+    findings_class = Findings
+
     def __init__(
         self, set_up: SetUp, stage: Stage, request: Request, report: Equivalence, progress: Progress
     ) -> None:
         self._set_up, self._request = set_up, request
         self._report, self._progress = report, progress
         self._pair = set_up.pair(stage)
-        self._findings = Findings(report, request, self._pair)
+        self._findings = self.findings_class(report, request, self._pair)
         self._judge = Judge(self._pair, report, self._findings, request.seed)
         self._batch_norm = BatchNorm(set_up, self._pair, self._judge, self._findings, progress)
         self._ratios: list[float] = []
@@ -58,6 +57,7 @@ class StageComparison:
                 self._bring_up()
                 self._compare()
         finally:
+            self._report.environment = pair.environment
             for note in (*self._set_up.notes, *remarks.notes(pair)):
                 findings.note(note)
             for what in remarks.unchecked(pair, findings.found, self._finest):
@@ -118,8 +118,8 @@ class StageComparison:
         pair = self._pair
         if pair.stage.trains and not self._moved:
             raise CannotRun(
-                "no weight moved on one replica, so there is no training to compare. If the "
-                f"learning rate starts at zero, raise --steps (at {pair.stage.place})"
+                f"no weight moved {pair.baseline.setting}, so there is no training to compare. "
+                f"If the learning rate starts at zero, raise --steps (at {pair.stage.place})"
             )
         if pair.stage.trains and self._finest > _COARSEST:
             raise CannotRun(
@@ -141,22 +141,13 @@ class StageComparison:
         self, what: str, step: int, affects: Affects = "training"
     ) -> Iterator[None]:
         """Takes a failure of the replicas alone for a finding."""
-        pair = self._pair
         try:
             yield
         except SideFailed as failure:
             if not failure.is_the_subjects:
                 raise
-            reply, title = failure.reply, CAUSES["fails"]
-            place = Place(reply.clues.raised_at, "this raises on the replicas")
-            if fault := keras_faults.known(pair, keras_faults.of_failure(pair, reply)):
-                place = fault.place(pair)
-            elif recognised := failures.recognise(pair, reply):
-                title, place = recognised
             evidence = list(filter(None, [f"In {what}: {failure}", failure.whereabouts]))
-            self._findings.add(
-                "fails", affects, place, fault, title=title, step=step, evidence=evidence
-            )
+            self._findings.add_failure(failure.reply, affects, step=step, evidence=evidence)
 
     def _train(self, batches: list[Batch]) -> None:
         pair = self._pair
@@ -215,16 +206,19 @@ class StageComparison:
         descent = baseline.keys(baseline.descent)
         for gap in [experiment.gaps[key] for key in descent if key in experiment.gaps]:
             self._finest = min(self._finest, gap.threshold / gap.size if gap.size else math.inf)
-        for key, (variable, first) in pair.strays.items():
-            now = subject.stored(key) + baseline.stored(key)
-            if any(np.any(value != (first[0] if first else 0)) for value in now):
-                self._findings.not_compared.append(variable.label)
+        self._note_changed_strays(experiment)
         kept = baseline.keys(Kind.WEIGHT, Kind.OPTIMIZER)
         if all(is_finite(baseline.stored(key)[0]) for key in kept):
             for side, outcome in (pair.baseline, baseline), (pair.subject, subject):
                 side.own = {key: outcome.stored(key)[0].item() for key in side.own}
             pair.enter(baseline.archives[0])
         experiment.close(keeping=pair.state)
+
+    def _note_changed_strays(self, experiment: Experiment) -> None:
+        for key, (variable, first) in self._pair.strays.items():
+            now = experiment.subject().stored(key) + experiment.baseline().stored(key)
+            if any(np.any(value != (first[0] if first else 0)) for value in now):
+                self._findings.not_compared.append(variable.label)
 
     def _infer(self, action: Action) -> None:
         """Compares `evaluate` or `predict`, on a batch of each manner."""
@@ -242,7 +236,9 @@ class StageComparison:
                 except SideFailed as failure:
                     if not failure.side.is_baseline or not failure.side.usable:
                         raise
-                    self._findings.leave_unchecked(f"{action} (it raises without a strategy too)")
+                    self._findings.leave_unchecked(
+                        f"{action} (it raises {failure.side.setting} too)"
+                    )
                     self._findings.note(f"{action} raises {failure}")
                     return
                 self._explain(experiment, batch.index + 1)

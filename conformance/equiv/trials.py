@@ -49,13 +49,13 @@ def run(
     if failed:
         compared = {step.stage for step in report.steps}
         for found in after.findings:
-            if not any(_is_same(found, earlier) for earlier in report.findings):
+            if not any(is_same(found, earlier) for earlier in report.findings):
                 found.evidence.append(f"It lies behind the failure, and shows with {how}.")
                 report.findings.append(found)
         report.steps += [step for step in after.steps if step.stage not in compared]
 
 
-def _is_same(one: Finding, other: Finding) -> bool:
+def is_same(one: Finding, other: Finding) -> bool:
     same = (one.stage, one.cause, one.affects) == (other.stage, other.cause, other.affects)
     if one.cause == "fails":
         return same and one.evidence[:1] == other.evidence[:1]
@@ -63,7 +63,7 @@ def _is_same(one: Finding, other: Finding) -> bool:
 
 
 def _result(finding: Finding, after: Equivalence) -> str:
-    if any(_is_same(finding, found) for found in after.findings):
+    if any(is_same(finding, found) for found in after.findings):
         return "it is still there"
     left = [found for found in after.findings if not found.allowed]
     if after.verdict == "unknown":

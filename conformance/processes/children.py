@@ -9,7 +9,6 @@ import secrets
 import shutil
 import signal
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -71,7 +70,7 @@ class Children:
             entry=self._entry,
             folder=str(self._folder),
             token=self._token,
-            path=[os.getcwd(), *filter(None, sys.path)],
+            path=self._supervisor.path,
             launcher=list(launcher),
             confinement=self._confinement,
         )

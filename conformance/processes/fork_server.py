@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import psutil
@@ -34,10 +34,11 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SWEEPS = 5  # A descendant can start another while it is being ended.
 
 
-def python(function: Callable[[], object]) -> list[str]:
+def python(function: Callable[[], object], interpreter: Sequence[str] = ()) -> list[str]:
     """A command that calls one of our functions, with the current folder off the path."""
     call = f"import {function.__module__} as m; m.{function.__name__}()"
-    return [sys.executable, "-c", f"import sys; sys.path = [p for p in sys.path if p]; {call}"]
+    code = f"import sys; sys.path = [p for p in sys.path if p]; {call}"
+    return [*(interpreter or [sys.executable]), "-c", code]
 
 
 def main() -> NoReturn:

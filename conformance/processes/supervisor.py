@@ -12,6 +12,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
@@ -22,6 +23,7 @@ from distcheck.adapters.message import Message
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.processes import fork_server
 from distcheck.conformance.processes.channel import Channel, M
+from distcheck.conformance.processes.interpreter import Interpreter
 from distcheck.conformance.processes.messages import Prepare
 
 _LEAST_ROOM = 1 << 20
@@ -38,9 +40,17 @@ class Supervisor:
         environment: Mapping[str, str] | None = None,
         *,
         isolate: bool = False,
+        interpreter: Interpreter | None = None,
     ) -> None:
         """`preload` imports what all children need. `isolate` asks for a network of their own."""
         self.folder = Path(tempfile.mkdtemp(prefix="distcheck-"))
+        self.path = [os.getcwd(), *([] if interpreter else filter(None, sys.path))]
+        """Where the children look for the user's modules."""
+        try:
+            lent = interpreter.lend(self.folder / "lent") if interpreter else {}
+        except BaseException:
+            shutil.rmtree(self.folder)
+            raise
         ours, theirs = socket.socketpair()
         self._channel, self._lock = Channel(ours), threading.Lock()
         address = Address.of(preload) if preload else None
@@ -51,11 +61,11 @@ class Supervisor:
         )
         with theirs, (self.folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
-                fork_server.python(fork_server.main),
+                fork_server.python(fork_server.main, interpreter.command if interpreter else ()),
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
-                env={**_DEFAULTS, **os.environ, **(environment or {})},
+                env={**_DEFAULTS, **os.environ, **(environment or {}), **lent},
                 start_new_session=True,  # Ctrl-C is for the controller alone.
             )
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.subjects.subject import Description, Subject
+from distcheck.conformance.processes.interpreter import Interpreter
 from distcheck.conformance.processes.messages import FindPorts, Ports
 from distcheck.conformance.processes.supervisor import Supervisor
 from distcheck.conformance.runner import worker
@@ -24,8 +25,10 @@ _EXPOSED = (
 class Pool:
     """Safe to use from several threads. Each gets a group to itself."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._environment = environment
+    def __init__(
+        self, environment: Mapping[str, str] | None = None, interpreter: Interpreter | None = None
+    ) -> None:
+        self.environment, self._interpreter = environment, interpreter
         self._supervisors: dict[tuple[bool, bool], Supervisor] = {}
         self._idle: dict[Subject, list[Group]] = defaultdict(list)
         self._lock = threading.Lock()
@@ -44,7 +47,9 @@ class Pool:
             self._require_open()
             if new := key not in self._supervisors:
                 preload = worker.preload_tensorflow if real else worker.preload_reference
-                self._supervisors[key] = Supervisor(preload, self._environment, isolate=clustered)
+                self._supervisors[key] = Supervisor(
+                    preload, self.environment, isolate=clustered, interpreter=self._interpreter
+                )
         if new and clustered and not self._supervisors[key].ask(FindPorts(count=0), Ports).private:
             print(_EXPOSED, file=sys.stderr)
         return self._supervisors[key]

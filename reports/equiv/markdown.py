@@ -38,6 +38,7 @@ def _finding(found: Equivalence, finding: Finding) -> list[str]:
         _labelled("Fix", finding.fix),
         _labelled("Tried", finding.tried),
         _labelled("Evidence", terminal.evidence(found, finding)),
+        _labelled("Changed", finding.changed),
         _labelled("Keras", finding.keras_fault),
     ]
 

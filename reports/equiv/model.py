@@ -74,6 +74,8 @@ class Finding(_Model):
     """What else differs for the same cause."""
     keras_fault: str = ""
     """The known fault of Keras that this is, with the versions that have it."""
+    changed: str = ""
+    """Against an old environment: what is known to have changed since."""
     allowed: bool = False
     """Whether it leaves the verdict as it is."""
     warning: bool = False
@@ -104,6 +106,8 @@ class Equivalence(_Model):
     replicas: int = 0
     devices: list[str] = Field(default_factory=list)
     environment: dict[str, str] = Field(default_factory=dict)
+    against: dict[str, str] = Field(default_factory=dict)
+    """The versions of the old environment and its `command`, if that is what was compared with."""
     stages: list[str] = Field(default_factory=list)
     """The place of each `fit` or training loop that was reached."""
     findings: list[Finding] = Field(default_factory=list)
@@ -131,11 +135,15 @@ class Equivalence(_Model):
     def headline(self) -> str:
         sides = f"on {self.replicas} replica{'s' * (self.replicas != 1)}"
         sides += " with the Keras fixes" * ("keras fixes" in self.environment)
+        baseline = "without a strategy"
+        if self.against:
+            baseline = "in the old environment"
+            sides += "" if self.verdict == "equivalent" else " after the upgrade"
         if self.verdict == "unknown":
             return "Could not tell"
         if self.verdict == "equivalent":
             allowed = ", apart from what is allowed" * any(not f.warning for f in self.findings)
-            return f"Equivalent: it trains the same {sides} as without a strategy{allowed}"
+            return f"Equivalent: it trains the same {sides} as {baseline}{allowed}"
         affected = {finding.affects for finding in self.findings if not finding.allowed}
         if "training" in affected:
             return f"Training differs {sides}"
@@ -146,12 +154,9 @@ class Equivalence(_Model):
     @property
     def setting(self) -> str:
         """Says what ran, and on which devices."""
-        names = {"tensorflow": "TensorFlow", "keras": "Keras"}
-        versions = [f"{names[k]} {v}" for k, v in self.environment.items() if k in names]
+        versions = " against ".join(filter(None, map(_versions, [self.environment, self.against])))
         devices = f" on {', '.join(self.devices)}" if self.devices else ""
-        return f"{self.program} under {self.subject}{devices}" + (
-            f" ({', '.join(versions)})" if versions else ""
-        )
+        return f"{self.program} under {self.subject}{devices}" + f" ({versions})" * bool(versions)
 
     @property
     def coverage(self) -> str:
@@ -170,6 +175,11 @@ class Equivalence(_Model):
     def name_of(self, stage: int) -> str:
         """Nothing, if there is only one."""
         return f"stage {stage} ({self.stages[stage - 1]})" if len(self.stages) > 1 else ""
+
+
+def _versions(environment: dict[str, str]) -> str:
+    names = {"tensorflow": "TensorFlow", "keras": "Keras"}
+    return ", ".join(f"{names[key]} {value}" for key, value in environment.items() if key in names)
 
 
 def to_json(found: Equivalence) -> str:

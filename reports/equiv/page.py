@@ -180,7 +180,9 @@ def _ratios(found: Equivalence) -> _Plot:
         for name, ratio, power in zip(found.ratios, ratios, powers, strict=True)
     ]
     return _Plot(
-        "The replicas' gradient over one replica's",
+        "The new gradient over the old"
+        if found.against
+        else "The replicas' gradient over one replica's",
         f"at step {found.ratio_step}",
         "variables",
         rows,

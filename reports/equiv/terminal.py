@@ -76,6 +76,7 @@ def render(found: Equivalence, *, verbose: bool = False, width: int = WIDTH) -> 
         rows = [
             ("Evidence", evidence(found, finding)),
             ("Also", _also(finding.also, len(finding.also) if verbose else _NAMED)),
+            ("Changed", finding.changed),
             ("Keras", finding.keras_fault),
             ("Fix", finding.fix),
             ("Tried", finding.tried),

@@ -223,11 +223,14 @@ def _local_name(device: str) -> str:
 
 
 def _caller() -> str:
-    """The name of the function that asks TensorFlow for a draw. It is the same on both sides."""
+    """The name of the function that asks TensorFlow for a draw. It is the same on both sides.
+
+    What Keras 2 calls `random_normal` is `normal` in Keras 3.
+    """
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
     outside = (
         code.co_name
         for code in codes
         if "/tensorflow/python/" not in code.co_filename and "/probe/taps/" not in code.co_filename
     )
-    return next(outside, "").removeprefix("tf__")
+    return next(outside, "").removeprefix("tf__").removeprefix("random_")

@@ -15,8 +15,10 @@ from distcheck.adapters.probe.taps.gradients import Gradients
 from distcheck.adapters.probe.taps.keras import Keras
 from distcheck.adapters.probe.taps.ops import Ops
 from distcheck.adapters.probe.taps.origins import Origins
+from distcheck.adapters.probe.taps.pieces import Pieces
 from distcheck.adapters.probe.taps.seeds import Seeds
 from distcheck.adapters.probe.taps.variables import Variables
+from distcheck.adapters.probe.taps.versions import Versions
 from distcheck.adapters.probe.taps.watch import Watch
 
 
@@ -32,6 +34,8 @@ class Taps:
         self.origins = Origins(watch)
         self.ops = Ops(watch, self.variables)
         self.effects = Effects()
+        self.pieces = Pieces(watch) if settings.across_versions else None
+        self._versions = Versions(self.variables) if settings.across_versions else None
         merging.install(watch)
         arithmetic.install(watch)
         stand_ins.for_preemption()
@@ -52,3 +56,5 @@ class Taps:
 
     def classify_variables(self) -> None:
         self.variables.classify(self.keras.owners(), self.keras.variables)
+        if self._versions:
+            self._versions.rekey(self.keras.layers)

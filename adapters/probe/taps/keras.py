@@ -72,6 +72,13 @@ class Keras:
         ]
         return [rate for rate in rates if isinstance(rate, kinds)]
 
+    def version(self) -> str:
+        """Nothing, until the program has made a layer."""
+        for keras in self.modules:
+            if self.layers and isinstance(self.layers[-1], keras.layers.Layer):
+                return str(keras.__version__)
+        return ""
+
     def module_of(self, model: Any) -> Any:
         """Returns the Keras whose model this is, or None."""
         return next((keras for keras in self.modules if isinstance(model, keras.Model)), None)

@@ -27,7 +27,7 @@ _OF_A_BREAK = {
     "metric-average": "makes a result of this replica's rows alone",
     "unexplained": "is the first to give the replicas another result than one replica",
 }
-_ROUNDING = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+ROUNDING = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 """A tensor that is off by less than this part of its norm still corresponds."""
 
 
@@ -84,7 +84,7 @@ def _of_a_rate(experiment: Experiment, key: str) -> Place:
 class _Search:
     def __init__(self, experiment: Experiment, key: str, cause: str) -> None:
         self._experiment, self._cause, self._about = experiment, cause, experiment.about(key)
-        self._replicas, self._rounding = experiment.pair.replicas, _ROUNDING[experiment.precision]
+        self._replicas, self._rounding = experiment.pair.replicas, ROUNDING[experiment.precision]
 
     def _record(self, deal: Deal) -> tuple[Flow, list[tuple[Node, Tensor]]]:
         """Returns the flow, and where the quantity comes out of it."""

@@ -1,0 +1,43 @@
+"""Compares how variables start. Steps cannot: both sides take them from the same values."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from distcheck.adapters.probe.archive import Array
+from distcheck.conformance.equiv.outcomes import wide
+from distcheck.conformance.equiv.set_up import Warm
+
+_ERRORS = 6
+"""Two samples of one distribution are fewer standard errors apart, in mean and in spread."""
+_LEAST_SAMPLE = 30
+
+
+class Difference(NamedTuple):
+    label: str
+    evidence: str
+
+
+def differences(old: Warm, new: Warm) -> list[Difference]:
+    """A scalar is left out. Each side keeps its own, so the steps show its effect."""
+    found = []
+    for key, variable in new.variables.items():
+        values = [wide(value) for side in (old, new) for value in side.values.get(key)]
+        if len(values) == 2 and values[0].size > 1 and differ(*values):
+            before, now = (f"{v.mean():.3g} with a spread of {v.std():.3g}" for v in values)
+            evidence = f"It starts at {now} now, and at {before} before."
+            found.append(Difference(variable.label, evidence))
+    return found
+
+
+def differ(one: Array, other: Array) -> bool:
+    """Versions draw other random numbers, so only their distributions can be compared."""
+    constant = [bool((values == values.flat[0]).all()) for values in (one, other)]
+    if any(constant):
+        return not all(constant) or not math.isclose(one.flat[0], other.flat[0], rel_tol=1e-6)
+    if one.size < _LEAST_SAMPLE:
+        return False
+    error, spreads = 1 / math.sqrt(one.size), (float(one.std()), float(other.std()))
+    moved = abs(float(one.mean() - other.mean())) / math.hypot(*spreads)
+    return max(moved, abs(math.log(spreads[0] / spreads[1]))) > _ERRORS * error
