@@ -440,6 +440,8 @@ class Piece(BaseModel):
     spot: Spot
     settings: dict[str, Setting]
     """From `get_config`. Those of a part, such as a regulariser, have its name and a dot first."""
+    variables: list[str] = []
+    """The keys of those that it holds itself."""
     has_flat_labels: bool = False
     """Whether it is a loss whose labels have another rank than its predictions."""
 

@@ -75,6 +75,11 @@ class Gap:
         return max(_MARGIN * self.noise, self.floor)
 
     @property
+    def of_a_repeat(self) -> float:
+        """How far it may move when the very same step is taken again."""
+        return max(self.floor, _THREADS * self.scale)
+
+    @property
     def relative(self) -> float:
         return self.distance / self.size if self.size else math.inf if self.distance else 0.0
 
@@ -377,7 +382,7 @@ class Experiment:
 
     def unrepeatable(self) -> list[str]:
         """What changes when the baseline takes the step again, beyond the order of threads."""
-        limits = {key: max(gap.floor, _THREADS * gap.scale) for key, gap in self.gaps.items()}
+        limits = {key: gap.of_a_repeat for key, gap in self.gaps.items()}
         # Such a change has already shown as noise.
         noisy = [key for key, gap in self.gaps.items() if gap.noise > limits[key]]
         moves = self._moves(keys, DRAWN) if (keys := [*noisy, *self.suspects()]) else {}

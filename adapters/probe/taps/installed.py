@@ -34,7 +34,7 @@ class Taps:
         self.origins = Origins(watch)
         self.ops = Ops(watch, self.variables)
         self.effects = Effects()
-        self.pieces = Pieces(watch) if settings.across_versions else None
+        self.pieces = Pieces(watch, self.variables) if settings.across_versions else None
         self._versions = Versions(self.variables) if settings.across_versions else None
         merging.install(watch)
         arithmetic.install(watch)
@@ -57,4 +57,4 @@ class Taps:
     def classify_variables(self) -> None:
         self.variables.classify(self.keras.owners(), self.keras.variables)
         if self._versions:
-            self._versions.rekey(self.keras.layers)
+            self._versions.rekey(self.keras.layers, self.gradients.optimizers)

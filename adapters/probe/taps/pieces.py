@@ -12,14 +12,16 @@ import tensorflow as tf
 from distcheck.adapters.probe.archive import Array, storable
 from distcheck.adapters.probe.protocol import Piece, Setting
 from distcheck.adapters.probe.taps.patching import around, in_each_keras
+from distcheck.adapters.probe.taps.variables import Variables
 from distcheck.adapters.probe.taps.watch import Watch
 
 
 class Pieces:
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, variables: Variables) -> None:
+        self._variables = variables
         self._origins = watch.whereabouts.origins
         self._outputs: dict[int, list[Array]] | None = None
-        self._inside_kerass = False
+        self._inside_a_built_in = False
         self._flat_labels: set[int] = set()
         in_each_keras(self._install)
 
@@ -29,15 +31,15 @@ class Pieces:
 
     def _call(self, original: Any, piece: Any, *args: Any, **kwargs: Any) -> Any:
         """What a layer of Keras's is made of is left out: that differs between versions."""
-        if self._outputs is None or self._inside_kerass or id(piece) not in self._origins:
+        if self._outputs is None or self._inside_a_built_in or id(piece) not in self._origins:
             return original(piece, *args, **kwargs)
-        is_kerass = type(piece).__module__.startswith(("keras.", "tf_keras."))
+        is_built_in = type(piece).__module__.startswith(("keras.", "tf_keras."))
         holds_others = hasattr(piece, "layers") or type(piece).__name__ == "CompileLoss"
-        self._inside_kerass = is_kerass and not holds_others
+        self._inside_a_built_in = is_built_in and not holds_others
         try:
             result = original(piece, *args, **kwargs)
         finally:
-            self._inside_kerass = False
+            self._inside_a_built_in = False
         if tf.executing_eagerly():
             leaves = [leaf for leaf in tf.nest.flatten(result) if isinstance(leaf, tf.Tensor)]
             numbers = [storable(leaf) for leaf in leaves if leaf.dtype.is_floating]
@@ -73,10 +75,14 @@ class Pieces:
                 sort=self._origins[piece].sort,
                 spot=self._origins[piece].spot,
                 settings=_settings(self._origins[piece].thing),
+                variables=self._own_variables(self._origins[piece].thing),
                 has_flat_labels=piece in self._flat_labels,
             )
             for piece, key in self._keys().items()
         }
+
+    def _own_variables(self, thing: Any) -> list[str]:
+        return [found.key for found in map(self._variables.find, vars(thing).values()) if found]
 
 
 def _settings(thing: Any) -> dict[str, Setting]:

@@ -45,16 +45,19 @@ class Versions:
         self._weight_of[find(slot)] = next(filter(None, map(find, [*args, *kwargs.values()])), None)
         return slot
 
-    def rekey(self, layers: list[Any]) -> None:
+    def rekey(self, layers: list[Any], optimizers: list[Any]) -> None:
         """Is called once the variables have been classified. A weight comes before its slots."""
         counters = (vars(layer).get(name) for layer in layers for name in _OF_KERAS_2)
         for counter in filter(None, map(self._variables.find, counters)):
             counter.kind = Kind.IGNORED
+        nadams = [self._variables.find(vars(each).get("_u_product")) for each in optimizers]
         counts: Counter[str] = Counter()
         for found in self._variables.having(*SHARED):
             name = re.sub(r"_\d+$", "", found.name).lower().lstrip("_")
             if weight := self._weight_of.get(found):
                 found.kind, sort = Kind.OPTIMIZER, f"slot of {weight.key}"
+            elif found in nadams:  # It has no name.
+                found.kind, sort = Kind.OPTIMIZER, "u_product"
             elif name in _OF_AN_OPTIMIZER and found.kind is not Kind.WEIGHT:
                 found.kind, sort = Kind.OPTIMIZER, _OF_AN_OPTIMIZER[name]
             else:

@@ -34,7 +34,7 @@ class Origin(NamedTuple):
     @property
     def spot(self) -> Spot:
         kind = self.sort.removesuffix("s") if self.sort == "metrics" else self.sort
-        name = getattr(self.thing, "name", type(self.thing).__name__).partition(":")[0]
+        name = str(getattr(self.thing, "name", "") or type(self.thing).__name__).partition(":")[0]
         made = replace(self.stack[0], made=f"the {kind} {name}") if self.stack else Spot()
         return made.at(self.sort) if self.by_keras and made else made
 

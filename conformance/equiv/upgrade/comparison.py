@@ -103,7 +103,7 @@ class Upgrade(Comparison):
         found = comparison.run(pool)
         if found.reason == "interrupted":
             raise KeyboardInterrupt
-        if found.reason:
+        if found.reason and not any(f.cause == "fails" for f in self._report.findings):
             self._report.add_note(f"No causes could be looked for {where}: {found.reason}.")
         return found
 

@@ -15,6 +15,7 @@ _LEAST_SAMPLE = 30
 
 
 class Difference(NamedTuple):
+    key: str
     label: str
     evidence: str
 
@@ -26,8 +27,8 @@ def differences(old: Warm, new: Warm) -> list[Difference]:
         values = [wide(value) for side in (old, new) for value in side.values.get(key)]
         if len(values) == 2 and values[0].size > 1 and differ(*values):
             before, now = (f"{v.mean():.3g} with a spread of {v.std():.3g}" for v in values)
-            evidence = f"It starts at {now} now, and at {before} before."
-            found.append(Difference(variable.label, evidence))
+            evidence = f"It starts around {now} now, and around {before} before."
+            found.append(Difference(key, variable.label, evidence))
     return found
 
 

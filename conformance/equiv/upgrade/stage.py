@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 
 from distcheck.adapters.errors import CannotRun
-from distcheck.adapters.probe.protocol import Kind
+from distcheck.adapters.probe.protocol import Fact, Inspect, Inspected, Kind
+from distcheck.adapters.user_code.spots import Spot
 from distcheck.conformance.equiv import chance
 from distcheck.conformance.equiv.batches import Stream
 from distcheck.conformance.equiv.experiment import Experiment
-from distcheck.conformance.equiv.locating.places import Place
+from distcheck.conformance.equiv.locating.places import Place, said
 from distcheck.conformance.equiv.outcomes import distance
 from distcheck.conformance.equiv.pair import with_its_keras
 from distcheck.conformance.equiv.stage import StageComparison
@@ -44,10 +45,18 @@ class UpgradeStage(StageComparison):
         elif not _have_the_same_rows(old, new):
             findings.leave_unchecked("the input pipeline (it gives other rows, maybe by chance)")
         if starts := self._set_up.other_starts:
-            details = {"variable": starts[0].label, "also": [start.label for start in starts[1:]]}
-            findings.add(
-                "initial-values", "training", Place(), evidence=[starts[0].evidence], **details
+            first, *others = starts
+            pieces = self._pair.subject.ask(Inspect(), Inspected)[0].pieces.values()
+            spot = next((piece.spot for piece in pieces if first.key in piece.variables), Spot())
+            finding = findings.add(
+                "initial-values",
+                "training",
+                said(spot, "is initialised otherwise now"),
+                variable=first.label,
+                evidence=[first.evidence],
+                also=[other.label for other in others],
             )
+            finding.fix = "Give it an initialiser of your choice, with all its arguments."
 
     def _explain(self, experiment: Experiment, number: int) -> None:
         if experiment.action == "train":
@@ -55,6 +64,10 @@ class UpgradeStage(StageComparison):
             outcomes = experiment.baseline(), experiment.subject()
             twins = {any(map(chance.has_twins, outcome.draws.values())) for outcome in outcomes}
             self.draws_otherwise |= len(twins) > 1
+        if Fact.SCHEDULE in self._pair.facts:
+            # After a step, Keras 2 tells the rate that it has used, and Keras 3 the next one.
+            for key in experiment.baseline().keys(Kind.RATE):
+                experiment.gaps.pop(key, None)
         self._name_lone_logs(experiment)
         super()._explain(experiment, number)
 
@@ -71,7 +84,7 @@ class UpgradeStage(StageComparison):
             given = experiment.subject() if side.is_baseline else None
             again = experiment.run(side, given=given, only=keys)
             moved = any(
-                distance(again.value(key), first.value(key)) > experiment.gaps[key].threshold
+                distance(again.value(key), first.value(key)) > experiment.gaps[key].of_a_repeat
                 for key in keys
             )
             again.remove()

@@ -1,4 +1,4 @@
-"""Programs for `equiv --against`. `tf.keras` is Keras 2 in the old environment, and Keras 3 here."""
+"""Programs for `equiv --against`. `tf.keras` is Keras 2 in the old environment."""
 
 import numpy as np
 import tensorflow as tf
@@ -6,6 +6,7 @@ import tensorflow as tf
 keras = tf.keras
 layers = keras.layers
 IS_NEW = hasattr(keras, "ops")
+FIRST = tf.VariableAggregation.ONLY_FIRST_REPLICA
 
 
 def rows(*shape, count=24):
@@ -43,7 +44,8 @@ def sequences():
 
 def own_loop():
     model, data = program(layers.Dense(4, "relu"))
-    optimizer = keras.optimizers.Nadam()
+    optimizer = keras.optimizers.Adamax()
+    optimizer.build(model.trainable_variables)
 
     def step(batch):
         with tf.GradientTape() as tape:  # Too large on the replicas, in both environments.
@@ -108,12 +110,28 @@ def old_argument():
 
 def other_start():
     spread = keras.initializers.RandomNormal(stddev=0.05 if IS_NEW else 0.5)
-    return program(layers.Dense(16, kernel_initializer=spread))
+    wide = layers.Dense(16, kernel_initializer=spread)  # <- initial-values
+    return program(wide)
 
 
 def other_model():
     return program(layers.Dense(4, use_bias=IS_NEW))
 
 
-def other_optimizer():
-    return program(optimizer=keras.optimizers.Adam(amsgrad=IS_NEW, beta_2=0.5))
+def other_state():
+    model, data = program()
+    optimizer = keras.optimizers.SGD()
+    count = tf.Variable(1.0, False, name="new" if IS_NEW else "old", aggregation=FIRST)
+
+    def step(batch):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(batch[0]) ** 2) / count.assign_add(1.0)
+        weights = model.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+
+    return step, data
+
+
+def fewer_rows():
+    model, data = program()
+    return model, data.take(2 if IS_NEW else 3)
