@@ -45,7 +45,11 @@ _REAL = {
         "mirrored", "hierarchical_copy", "MirroredStrategy with HierarchicalCopyAllReduce"
     ),
     "mirrored.nccl": Builtin(
-        "mirrored", "nccl", "MirroredStrategy with NcclAllReduce (needs --gpu)", gpu_only=True
+        "mirrored",
+        "nccl",
+        "MirroredStrategy with NcclAllReduce (needs --gpu)",
+        gpu_only=True,
+        base="mirrored",
     ),
     "mirrored.reference_ops": Builtin(
         "mirrored",

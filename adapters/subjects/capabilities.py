@@ -59,6 +59,11 @@ CAPABILITIES = (
 )
 
 
+def with_dtype(area: str, dtype: object) -> Capability:
+    """What a case of this area needs if it has the parameter `dtype`."""
+    return Capability(f"{area} of {dtype}")
+
+
 @dataclass(frozen=True)
 class Lack:
     """A subject's declaration that it cannot do something."""
@@ -78,6 +83,23 @@ _XLA = [
     Lack(ALL_REDUCE, _NO_XLA_COLLECTIVES, (XLA,)),
     Lack(ALL_GATHER, _NO_XLA_COLLECTIVES, (XLA,)),
     Lack(VARIABLES, _ONE_DEVICE_PER_PROGRAM, (XLA,)),
+]
+
+_NOT_IN_NCCL = (
+    "bfloat16",
+    "int8",
+    "int16",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "complex64",
+    "complex128",
+)
+_OF_NCCL = [
+    Lack(with_dtype(area, dtype), f"The op NcclAllReduce does not take {dtype}.")
+    for area in ("all_reduce", "reduce_to", "batch_reduce_to")  # `reduce` adds on the host.
+    for dtype in _NOT_IN_NCCL
 ]
 
 _OF_THE_KIND = {
@@ -114,6 +136,8 @@ class Traits:
     keras: tuple[int, ...] = ()
     """The release that `tf.keras` is."""
     keras_fixes: tuple[str, ...] = ()
+    nccl: bool = False
+    """Whether its cross-device ops are `NcclAllReduce`."""
 
 
 def lacks(traits: Traits) -> list[Lack]:
@@ -145,4 +169,5 @@ def lacks(traits: Traits) -> list[Lack]:
         *[Lack(capability, reason) for capability, has, reason in conditions if not has],
         *_OF_THE_KIND.get(traits.kind, []),
         *(_OF_TENSORFLOW.get(traits.kind, []) if traits.real else []),
+        *(_OF_NCCL if traits.nccl else []),
     ]

@@ -13,6 +13,8 @@ from distcheck.adapters.subjects.capabilities import Lack
 from distcheck.adapters.user_code.address import Address, locate
 
 DEFAULT_REPLICAS = 2
+GPU_ARITHMETIC = "GPU arithmetic"
+"""The entry of a description's environment that says how its GPUs were set."""
 
 Task = tuple[str, int]
 """A job and an index, as in TF_CONFIG."""
@@ -85,6 +87,10 @@ class Description:
     lacks: list[Lack]
     environment: dict[str, str]
 
+    @property
+    def is_on_gpus(self) -> bool:
+        return GPU_ARITHMETIC in self.environment
+
 
 class Twin(Subject):
     """The reference strategy of the same kind and replica count as a subject."""
@@ -112,7 +118,7 @@ def resolve(
         if gpu and subject.tasks():
             raise CannotRun(f"{name} runs only on CPUs: leave out --gpu")
     elif ":" in name:
-        subject = Subject(name, factory=locate(name))
+        subject = Subject(name, factory=locate(name), gpu=gpu)
     elif Address.parse(name).in_a_file:
         raise CannotRun(f"say which function of {name} makes the strategy: {name}:NAME")
     else:

@@ -28,6 +28,8 @@ def hierarchical_copy(tf: Any, devices: list[str]) -> Any:
 
 
 def nccl(tf: Any, devices: list[str]) -> Any:
+    if len(tf.config.list_physical_devices("GPU")) < len(devices):
+        raise LookupError(f"NCCL needs {len(devices)} whole GPUs, one for each replica")
     return tf.distribute.MirroredStrategy(devices, tf.distribute.NcclAllReduce())
 
 
@@ -94,12 +96,3 @@ def logical_cpus(tf: Any, count: int) -> list[str]:
         tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * count
     )
     return [f"/cpu:{i}" for i in range(count)]
-
-
-def gpus(tf: Any, count: int) -> list[str]:
-    found = tf.config.list_physical_devices("GPU")
-    if len(found) < count:
-        raise LookupError(f"--gpu needs {count} GPUs here, and TensorFlow sees {len(found)}")
-    for gpu in found:  # Several workers share them.
-        tf.config.experimental.set_memory_growth(gpu, True)
-    return [f"/gpu:{i}" for i in range(count)]

@@ -20,8 +20,8 @@ from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.keras_fixes.support import applying
 from distcheck.adapters.keras_fixes.support.names import IN_ENVIRONMENT
 from distcheck.adapters.subjects import builtin, capabilities
-from distcheck.adapters.subjects.subject import Description, Subject
-from distcheck.adapters.tf import builders, tasks
+from distcheck.adapters.subjects.subject import GPU_ARITHMETIC, Description, Subject
+from distcheck.adapters.tf import builders, gpus, tasks
 from distcheck.adapters.user_code.address import find
 from distcheck.adapters.user_code.frames import describe
 
@@ -93,9 +93,14 @@ def bring_up(subject: Subject) -> Live:
             strategy = getattr(builders, entry.builder)(tf, _devices(tf, subject))
         except tf.errors.OpError as error:
             raise CannotRun(f"{subject.name} could not start: {describe(error)}") from None
+        except LookupError as error:
+            raise CannotRun(str(error)) from None
         kind, known = entry.kind, entry.base
     remote = bool(subject.worker_servers and not subject.parameter_servers)
     environment = _environment(tf if subject.real else None)
+    devices = _worker_devices(strategy)
+    if subject.real and _is_on_gpus(subject, devices):
+        environment[GPU_ARITHMETIC] = gpus.steady(tf)
     if subject.real and subject.keras_fixes:
         _apply_fixes(subject.keras_fixes, environment.get("keras", "none"))
     if fixes := applying.in_force():  # A factory may have applied some.
@@ -110,11 +115,23 @@ def bring_up(subject: Subject) -> Live:
         v1_class=kind != "default" and _is_a(strategy, "StrategyV1"),
         keras=Version(environment.get("keras", "0")).release,
         keras_fixes=tuple(fixes),
+        nccl=_is_a(
+            getattr(getattr(strategy, "extended", None), "_cross_device_ops", None), "NcclAllReduce"
+        ),
     )
     base, lacks = known and f"tf.{known}", capabilities.lacks(traits)
-    devices = _worker_devices(strategy)
     description = Description(kind, traits.replicas, base, devices, lacks, environment)
     return Live(tf, strategy, description, tasks.session_target() if subject.servers() else "")
+
+
+def _is_on_gpus(subject: Subject, devices: list[str]) -> bool:
+    """A factory chooses its own devices, with or without `--gpu`."""
+    if subject.factory and subject.gpu and not gpus.are_among(devices):
+        raise CannotRun(
+            f"{subject.name} has no replica on a GPU, and --gpu cannot change that: a factory "
+            "chooses its own devices"
+        )
+    return subject.gpu or gpus.are_among(devices)
 
 
 def _apply_fixes(names: tuple[str, ...], keras: str) -> None:
@@ -172,10 +189,7 @@ def device_count(subject: Subject) -> int:
 def _devices(tf: Any, subject: Subject) -> list[str]:
     if not subject.real:
         return [f"/cpu:{i}" for i in range(subject.parameter_servers or subject.replicas)]
-    try:
-        return (builders.gpus if subject.gpu else builders.logical_cpus)(tf, device_count(subject))
-    except LookupError as error:
-        raise CannotRun(str(error)) from None
+    return (gpus.logical_gpus if subject.gpu else builders.logical_cpus)(tf, device_count(subject))
 
 
 def _call_factory(subject: Subject, factory: Any) -> Any:

@@ -26,7 +26,9 @@ def repeated(parser: ArgumentParser, flag: str, metavar: str, text: str) -> None
 def subject(parser: ArgumentParser) -> None:
     text = f"of built-in subjects (default: {DEFAULT_REPLICAS}); a factory chooses its own"
     parser.add_argument("--replicas", type=REPLICAS, metavar="N", help=text)
-    parser.add_argument("--gpu", action="store_true", help="put built-in subjects on GPUs")
+    parser.add_argument(
+        "--gpu", action="store_true", help="put the subject on GPUs, split if too few"
+    )
 
 
 def keras_fixes(parser: ArgumentParser, text: str) -> None:

@@ -134,7 +134,7 @@ class Configuration:
             raise CannotRun(f"the launcher of {name}, {program}, is not installed")
         drives = bool(entry.parameter_servers)
         return dataclasses.replace(
-            resolve(entry.factory),
+            resolve(entry.factory, gpu=gpu),
             name=name,
             kind=entry.kind,
             workers=1 if drives else entry.workers,

@@ -32,7 +32,7 @@ class Launcher:
     def __init__(self, pool: Pool, request: Request, progress: Progress) -> None:
         self._pool, self._request, self._progress = pool, request, progress
         self._open: list[WorkerSide] = []
-        self._alone = Subject("tf.default", gpu=request.subject.gpu)
+        self._alone = Subject("tf.default")
         self._folder = pool.supervisor(self._alone).folder
         self._views = Views(request, self._folder)
         self._inheriting = False
@@ -42,7 +42,8 @@ class Launcher:
         self.has_views = True
         self._spare: WorkerSide | None = self._start(request.subject, 1, must_be_sealed=False)
         self.description = self._spare.description
-        self._alone = replace(self._alone, replicas=self.description.replicas)
+        replicas, gpu = self.description.replicas, self.description.is_on_gpus
+        self._alone = replace(self._alone, replicas=replicas, gpu=gpu)
 
     def end(self, side: WorkerSide) -> None:
         self._open.remove(side)

@@ -33,6 +33,11 @@ def describe_setting(report: Equivalence, request: Request, description: Descrip
     ]
     workers = len(request.subject.ranks())
     report.devices = devices or ["GPU:0" if request.subject.gpu else "CPU:0"]
+    if description.is_on_gpus:
+        report.add_note(
+            "On the GPUs, TF32 was switched off and deterministic ops were asked for. Real "
+            "training with TF32 rounds far more coarsely."
+        )
     if workers > 1:
         report.devices = [f"{d} of worker {n}" for n in range(workers) for d in report.devices]
 

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.message import Message
+from distcheck.adapters.tf import gpus
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.processes import fork_server
 from distcheck.conformance.processes.channel import Channel, M
@@ -28,7 +29,7 @@ from distcheck.conformance.processes.messages import Prepare
 
 _LEAST_ROOM = 1 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1"}
+_DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", **gpus.VARIABLES}
 
 
 class Supervisor:

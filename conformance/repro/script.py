@@ -12,7 +12,7 @@ from typing import Any
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.subjects import builtin
 from distcheck.adapters.subjects.subject import Subject
-from distcheck.adapters.tf import builders
+from distcheck.adapters.tf import builders, gpus
 from distcheck.adapters.tf.cluster import ClusterAccess
 from distcheck.adapters.tf.live import device_count
 from distcheck.adapters.tf.modes import EXECUTORS
@@ -56,7 +56,7 @@ def script(subject: Subject, case: Case, twin: Sequence[Any] = ()) -> str:
         main.append(f"strategy = {subject.factory!r}.load()()")
     else:
         build = getattr(builders, builtin.BUILTINS[subject.name].builder)
-        devices = builders.gpus if subject.gpu else builders.logical_cpus
+        devices = gpus.logical_gpus if subject.gpu else builders.logical_cpus
         helpers += [build, devices]
         count = device_count(subject)
         main.append(f"strategy = {build.__name__}(tf, {devices.__name__}(tf, {count}))")

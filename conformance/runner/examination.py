@@ -8,7 +8,7 @@ import shlex
 import threading
 from concurrent.futures import Future
 
-from distcheck.adapters.subjects.capabilities import TENSORFLOW, Lack
+from distcheck.adapters.subjects.capabilities import TENSORFLOW, Lack, with_dtype
 from distcheck.adapters.subjects.subject import DEFAULT_REPLICAS, Subject, Twin
 from distcheck.conformance.config.configuration import Configuration
 from distcheck.conformance.runner.group import Attempt
@@ -114,7 +114,8 @@ class Examination:
     def _lack(self, case: Case) -> Lack | None:
         """What an author declares to be lacking also rules out the clauses that rely on it."""
         inherited = self.catalogue.needs[case.check.clause]
-        for lacks, needs in [(self._declared_lacks, inherited), (self.lacks, case.check.needs)]:
+        own = {*case.check.needs, with_dtype(case.check.area, case.parameters.get("dtype"))}
+        for lacks, needs in [(self._declared_lacks, inherited), (self.lacks, own)]:
             for lack in lacks:
                 if lack.capability in {*needs, case.mode} and case.mode in lack.modes:
                     return lack

@@ -21,6 +21,7 @@ class KnownFailures:
     ) -> None:
         # Each entry has with it what a pass gives.
         ours = "notice" if deviations.is_newer_than_measured(about.environment) else "stale"
+        ours = "" if about.is_on_gpus else ours  # They were measured on CPUs.
         shipped = deviations.shipped()
         entries = [(e, "stale" if e.strict else "") for e in users if e.is_for(subject)]
         entries += [(e, ours if e.strict else "") for e in shipped if subject in e.subjects]

@@ -141,7 +141,7 @@ class Draws:
     def _replaced(self, drawn: Any, replace: Any, device: Any, bounds: list[Any]) -> Any:
         # An ordered call could wait for a collective that waits for it. An unordered one is
         # taken for a constant, unless it has an input that changes.
-        inputs = [drawn, device, self._uniform([1], tf.float32), *bounds]
+        inputs = [drawn, device, self._uniform([1], tf.float32, seed=1), *bounds]
         (values,) = call_back(replace, inputs, [drawn.dtype], ordered=False)
         values.set_shape(drawn.shape)
         return values

@@ -42,7 +42,8 @@ def compiled(
     t: Trial, model: Value, optimizer: Value = None, loss: Any = "mse", **options: Any
 ) -> Value:
     optimizer = optimizer or t.keras.optimizers.SGD(RATE)
-    model.compile(optimizer, loss, run_eagerly=t.mode == EAGER, **options)
+    # Left to itself, Keras turns XLA on wherever there is a GPU, even a hidden one.
+    model.compile(optimizer, loss, run_eagerly=t.mode == EAGER, jit_compile=False, **options)
     return model
 
 

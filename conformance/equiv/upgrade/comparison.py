@@ -80,7 +80,7 @@ class Upgrade(Comparison):
         report, direct = self._report, list(self._report.findings)
         request = replace(self._request, trials=0)
         within, old_pool = replace(request, against=None), self._old
-        alone = Subject(_ALONE, gpu=request.subject.gpu, replicas=report.replicas)
+        alone = Subject(_ALONE, gpu=self._new.description.is_on_gpus, replicas=report.replicas)
         between = Upgrade(replace(request, subject=alone, replicas=None))
         between._old_pool = old_pool
         others = [

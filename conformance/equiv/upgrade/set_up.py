@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.probe import archive
 from distcheck.adapters.probe.archive import Archive
 from distcheck.adapters.probe.protocol import Kind, Stage
 from distcheck.conformance.equiv.batches import Stream
@@ -79,7 +80,10 @@ class BothSetUp(SetUp):
     def _match(self, ours: Warm, theirs: Warm) -> Archive:
         if self._load.stage == 1:  # Later, each side has taken steps from values of its own.
             self.other_starts = initial_values.differences(ours, theirs)
-        return super()._match(ours, theirs)
+        state, path = super()._match(ours, theirs), self._pair.baseline.path()
+        archive.write(path, ((key, state.get(key)) for key in self._pair.variables))
+        state.remove()
+        return Archive(path)  # It has no variable of one side alone, which would be set back.
 
     def _require_one_model(self, ours: Warm) -> None:
         weights = {key: v for key, (v, _) in self._pair.strays.items() if v.kind is Kind.WEIGHT}

@@ -73,27 +73,24 @@ class UpgradeStage(StageComparison):
 
     def _require_matching_state(self, experiment: Experiment) -> None:
         """A variable of one side alone is never set back, so if it matters, no step repeats."""
-        pair = self._pair
-        if not pair.strays or pair.steps_taken:
-            return
-        keys = [key for key in experiment.gaps if experiment.about(key).kind is Kind.WEIGHT]
-        for side, first in (
-            (pair.baseline, experiment.baseline()),
-            (pair.subject, experiment.subject()),
-        ):
+        pair, gaps = self._pair, experiment.gaps
+        keys = [key for key in gaps if experiment.about(key).kind in (Kind.GRADIENT, Kind.WEIGHT)]
+        for side in () if pair.steps_taken else (pair.baseline, pair.subject):
+            first = experiment.baseline() if side.is_baseline else experiment.subject()
+            if not (
+                lone := [v.label for k, (v, _) in pair.strays.items() if k in first.quantities]
+            ):
+                continue
             given = experiment.subject() if side.is_baseline else None
             again = experiment.run(side, given=given, only=keys)
             moved = any(
-                distance(again.value(key), first.value(key)) > experiment.gaps[key].of_a_repeat
-                for key in keys
+                distance(again.value(k), first.value(k)) > gaps[k].of_a_repeat for k in keys
             )
             again.remove()
-            if moved and (
-                lone := [v.label for k, (v, _) in pair.strays.items() if k in first.quantities]
-            ):
+            if moved:
                 raise CannotRun(
-                    f"its update depends on {', '.join(lone[:3])}, which cannot be matched with "
-                    "anything in the other environment"
+                    f"its step depends on a variable that cannot be matched with any in the other "
+                    f"environment: {' or '.join(lone[:3])}"
                 )
 
     def _note_changed_strays(self, experiment: Experiment) -> None:

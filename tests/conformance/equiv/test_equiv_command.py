@@ -198,3 +198,16 @@ def test_the_manual_lists_the_causes():
     manual = (ROOT / "docs" / "equiv.md").read_text().partition("## Causes")[2]
     assert re.findall(r"^\| `([a-z][a-z-]+)` \|", manual, re.MULTILINE) == list(CAUSES)
     assert allowable("Regularization") == "regularisation"
+
+
+@pytest.mark.tensorflow
+@pytest.mark.thorough
+def test_a_script_that_only_imports_tf_keras_is_reported_as_keras_2(pool, tmp_path):
+    (tmp_path / "old.py").write_text(
+        "import numpy as np, tf_keras\n"
+        "model = tf_keras.Sequential([tf_keras.layers.Dense(1)])\n"
+        "model.compile('sgd', 'mse')\n"
+        "model.fit(np.eye(8), np.ones(8), batch_size=4)\n"
+    )
+    report = verdict(pool, tmp_path / "old.py")
+    assert (report.verdict, report.environment["keras"][:2]) == ("equivalent", "2.")

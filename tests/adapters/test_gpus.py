@@ -1,0 +1,115 @@
+"""What distcheck decides about GPUs. None of it needs one."""
+
+import sys
+
+import pytest
+from helpers import CATALOGUE, ROOT, examined, faulty, refused
+
+from distcheck.adapters.subjects.builtin import BUILTINS
+from distcheck.adapters.subjects.subject import GPU_ARITHMETIC, Description, resolve
+from distcheck.adapters.tf import gpus
+from distcheck.conformance.config.deviations import shipped
+from distcheck.conformance.runner.judge import make_result
+from distcheck.conformance.runner.known import KnownFailures
+
+ON_CPUS = """
+import tensorflow as tf
+from distcheck.adapters.tf import builders, gpus
+
+def nccl():
+    devices = builders.logical_cpus(tf, 2)
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.NcclAllReduce())
+
+def steadied():
+    strategy = tf.distribute.MirroredStrategy(builders.logical_cpus(tf, 2))
+    gpus.steady(tf)
+    return strategy
+"""
+
+
+@pytest.fixture
+def on_cpus(tmp_path):
+    (tmp_path / "on_cpus.py").write_text(ON_CPUS)
+    return lambda name: f"{tmp_path / 'on_cpus.py'}:{name}"
+
+
+@pytest.mark.parametrize(
+    ("physical", "replicas", "shares"),
+    [(1, 1, []), (1, 2, [2]), (2, 3, [2, 1]), (2, 4, [2, 2]), (4, 2, [])],
+)
+def test_too_few_gpus_are_split(physical, replicas, shares):
+    assert gpus.shares(physical, replicas) == shares
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("subject", "words"),
+    [("tf.mirrored", "sees none"), (faulty("correct_wide_accumulator"), "no replica on a GPU")],
+    ids=["built-in", "factory"],
+)
+def test_the_flag_is_never_dropped(distcheck, monkeypatch, subject, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    refused(distcheck("run", subject, "--gpu"), words)
+
+
+def test_nccl_has_every_deviation_of_the_strategies_that_it_falls_back_on():
+    base = f"tf.{BUILTINS['tf.mirrored.nccl'].base}"
+    for entry in shipped():
+        if {"tf.mirrored", "tf.mirrored.reduction_to_one_device"} & set(entry.subjects):
+            assert entry.is_inherited_from(base) or "tf.mirrored.nccl" in entry.subjects, entry
+
+
+@pytest.mark.parametrize(
+    ("more", "status"), [({}, "unexpected-pass"), ({GPU_ARITHMETIC: ""}, "pass")]
+)
+def test_a_deviation_of_cpus_need_not_show_on_gpus(more, status):
+    about = Description("mirrored", 2, "", [], [], {"tensorflow": "2.18.0"} | more)
+    case = CATALOGUE.find("reduce.mean_range[beyond=sum]")[0]
+    known = KnownFailures([], "tf.mirrored", about, CATALOGUE)
+    assert known.apply(case, make_result(case, "tf.mirrored", "pass")).status == status
+
+
+@pytest.mark.tensorflow
+def test_nccl_is_asked_for_just_the_dtypes_that_its_op_takes(pool, on_cpus, execute):
+    code = (
+        "import tensorflow as tf; from tensorflow.python.framework import op_def_registry as r\n"
+        "(t,) = [a for a in r.get('NcclAllReduce').attr if a.name == 'T']\n"
+        "print(*(tf.as_dtype(n).name for n in t.allowed_values.list.type))"
+    )
+    lacks = {lack.capability for lack in pool.describe(resolve(on_cpus("nccl"))).lacks}
+    asked = {c.parameters.get("dtype") for c in CATALOGUE.cases if c.check.area == "all_reduce"}
+    left = {dtype for dtype in asked if dtype and f"all_reduce of {dtype}" not in lacks}
+    assert left == set(execute(sys.executable, "-c", code).out.split())
+    run = examined(pool, resolve(on_cpus("nccl")), "all_reduce.sum[dtype=bfloat16]")
+    assert {result.status for result in run.results} == {"unsupported"}
+
+
+@pytest.mark.tensorflow
+def test_steadied_arithmetic_leaves_unseeded_draws_to_chance(execute):
+    code = (
+        "import tensorflow as tf; from distcheck.adapters.tf import gpus; gpus.steady(tf)\n"
+        "from tensorflow.python.framework import config\n"
+        "draws = tf.function(lambda: tf.random.normal([9]) - tf.random.normal([9]))()\n"
+        "tf.random.get_global_generator().normal([1])\n"
+        "print(config.tensor_float_32_execution_enabled(), config.is_op_determinism_enabled(),\n"
+        "      draws.numpy().all())"
+    )
+    assert execute(sys.executable, "-c", code).out == "False True True\n"
+
+
+@pytest.mark.tensorflow
+@pytest.mark.thorough
+def test_the_suite_and_equiv_work_with_steadied_arithmetic(distcheck, on_cpus):
+    selection = ("--area", "all", "-k", "generator or shuffl or dropout or embedding")
+    done = distcheck("run", on_cpus("steadied"), *selection)
+    assert done.code == 0, done.out + done.err
+    program = f"{ROOT}/tests/support/programs/upgrades.py:arrays_with_dropout"
+    done = distcheck("equiv", program, "--subject", on_cpus("steadied"))
+    assert done.code == 0, done.out + done.err
+
+
+def test_no_check_leaves_xla_to_keras():
+    sources = [path.read_text() for path in (ROOT / "conformance" / "checks").rglob("*.py")]
+    calls = [line for text in sources for line in text.splitlines() if "model.compile(" in line]
+    assert calls
+    assert all("jit_compile=False" in line for line in calls)
