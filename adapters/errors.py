@@ -11,6 +11,10 @@ class CannotRun(Exception):
     """The run cannot go on, through no fault of the subject. The message is for the user."""
 
 
+class HostLost(CannotRun):
+    """A host of a cluster cannot be reached, which says nothing of the subject."""
+
+
 class ProcessLost(Exception):
     """A process gave no answer within `seconds`, or ended with `code`: minus a signal's number."""
 

@@ -13,6 +13,7 @@ from distcheck.adapters.subjects.capabilities import Lack
 from distcheck.adapters.user_code.address import Address, locate
 
 DEFAULT_REPLICAS = 2
+EVERYWHERE = "*"
 GPU_ARITHMETIC = "GPU arithmetic"
 """The entry of a description's environment that says how its GPUs were set."""
 
@@ -37,6 +38,8 @@ class Subject:
     """A command that starts the workers, with `{n}` for their number."""
     rank: str = ""
     """How a launched process learns its rank: an environment variable, or a function's address."""
+    listen: str = ""
+    """If launched workers may be on other hosts: the controller's address, or `EVERYWHERE`."""
     kind: str = ""
     """If its author declares one. Otherwise it follows from the strategy's class."""
     keras_fixes: tuple[str, ...] = ()

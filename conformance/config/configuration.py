@@ -142,6 +142,7 @@ class Configuration:
             parameter_servers=entry.parameter_servers,
             launcher=entry.launcher,
             rank=entry.rank,
+            listen=entry.listen,
         )
 
 

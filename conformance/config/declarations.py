@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from distcheck.adapters.errors import suggest
 from distcheck.adapters.subjects.capabilities import CAPABILITIES, KINDS, MODES, Capability, Lack
+from distcheck.adapters.subjects.subject import EVERYWHERE
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.config.expectations import Expectation
 from distcheck.conformance.config.toml_files import Strings, Table, one_of
@@ -52,6 +53,7 @@ class Declaration(Table):
     parameter_servers: Annotated[int, Field(ge=0, le=64)] = 0
     launcher: str = ""
     rank: _Located = ""
+    listen: str = ""
     lacks: dict[Capability, _Lacking] = Field(default_factory=dict)
     intended: list[Expectation] = Field(default_factory=list)
     bugs: list[Expectation] = Field(default_factory=list)
@@ -62,6 +64,12 @@ class Declaration(Table):
     def _can_be_split(cls, launcher: str) -> str:
         shlex.split(launcher)
         return launcher
+
+    @field_validator("listen", mode="before")
+    @classmethod
+    def _may_be_a_switch(cls, listen: Any) -> Any:
+        word = str(listen).strip().lower()
+        return {"true": EVERYWHERE, "0.0.0.0": EVERYWHERE, "false": ""}.get(word, listen)
 
     @field_validator("lacks", mode="before")
     @classmethod
@@ -91,8 +99,9 @@ class Declaration(Table):
     def _fits_together(self) -> Declaration:
         if self.launcher and self.parameter_servers:
             raise ValueError("a launcher cannot start parameter servers: give one or the other")
-        if self.rank and not self.launcher:
-            raise ValueError("rank is for workers that a launcher starts")
+        for key in "rank", "listen":
+            if getattr(self, key) and not self.launcher:
+                raise ValueError(f"{key} is for workers that a launcher starts")
         if self.kind and (self.kind == "parameter_server") != bool(self.parameter_servers):
             raise ValueError("the kind parameter_server and the key parameter_servers go together")
         if self.workers > 1 and self.kind not in ("", "multi_worker", "parameter_server"):

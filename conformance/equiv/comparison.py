@@ -139,6 +139,8 @@ class Comparison:
                 raise
             why = f"run without a network and without real training, {failure.explained()}"
             raise _NoFurther(why) from None
+        if most is None and self._request.subject.listen and isinstance(set_up.found, Stage):
+            raise _NoFurther(_UNSAFE)  # Its workers need the real network.
         if done == STAGES and most is None and not isinstance(set_up.found, Ended):
             report.leave_unchecked(f"the stages from {set_up.found.place} on")
             raise CannotRun(f"it has more than {STAGES} stages: give --stages N or --stages all")

@@ -16,6 +16,7 @@ from distcheck.conformance.equiv.batches import Batch
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.findings import Findings, name_of
 from distcheck.conformance.equiv.judging import Judge
+from distcheck.conformance.equiv.launching import CannotSeal
 from distcheck.conformance.equiv.outcomes import PER_REPLICA, is_finite
 from distcheck.conformance.equiv.progress import Progress
 from distcheck.conformance.equiv.request import Request
@@ -72,6 +73,8 @@ class StageComparison:
         with self._failing_on_replicas("the script, after its step", 1):
             try:
                 self._set_up.run_to_the_end(stages)
+            except CannotSeal:
+                self._findings.leave_unchecked(f"the rest of the loop at {pair.stage.place}")
             except SideFailed as failure:
                 if not (failure.lost or failure.reply.refused):
                     raise

@@ -10,6 +10,7 @@ from distcheck.adapters.probe.protocol import Failed, Reply
 from distcheck.conformance.equiv.sides import R, Side, SideFailed
 from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import Child
+from distcheck.conformance.processes.hosts import Host
 from distcheck.conformance.runner.group import Group
 
 
@@ -41,7 +42,7 @@ class WorkerSide(Side):
             self.hear(Reply)
         self._told = time.monotonic()
         for rank in self._group.ranks:
-            rank.channel.send(request)
+            rank.channel.send(_delivered(request, rank.host) if rank.host else request)
 
     def hear(self, answer: type[R], timeout: float | None = None) -> list[R]:
         children, ranks = self._group.children, self._group.ranks
@@ -51,6 +52,8 @@ class WorkerSide(Side):
             while waiting := [rank for rank in ranks if rank not in replies]:
                 rank, reply = children.hear(waiting, Reply, deadline)
                 self._note(reply)
+                if rank.host:
+                    rank.host.collect(self._folder)
                 assert isinstance(reply, answer), reply
                 replies[rank] = reply
         except ProcessLost as lost:
@@ -75,3 +78,15 @@ class WorkerSide(Side):
 
     def close(self) -> None:
         self._group.children.close()
+
+
+def _delivered(request: Message, host: Host) -> Message:
+    """Copies the files that a request reads to another host. Returns it with their paths there."""
+    fields = {name: value for name, value in request if value}
+    changes: dict[str, object] = {
+        **{name: host.put(fields[name]) for name in fields.keys() & {"state", "given", "pickled"}},
+        **{name: host.path_of(fields[name]) for name in fields.keys() & {"out", "prefix"}},
+    }
+    if batch := fields.get("batch"):
+        changes["batch"] = batch.model_copy(update={"files": list(map(host.put, batch.files))})
+    return request.model_copy(update=changes)

@@ -13,11 +13,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.message import KINDS, Message
+from distcheck.conformance.processes import door
+from distcheck.conformance.processes.messages import Start
 
 M = TypeVar("M", bound=Message)
 
+MOST_BYTES = 1 << 28
+"""Of one message."""
 _POLL_SECONDS = 0.25
+_CONNECTING_SECONDS = 20.0
 
 
 def encode(message: Message) -> str:
@@ -56,7 +62,7 @@ class Channel:
 
     def send(self, message: Message) -> None:
         """If the other end is gone, the next `receive` says so."""
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(OSError):
             self.socket.settimeout(None)
             self.socket.sendall(encode(message).encode() + b"\n")
 
@@ -66,8 +72,13 @@ class Channel:
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
             searched = len(self._buffer)
-            with contextlib.suppress(ConnectionError):
+            if searched > MOST_BYTES:
+                raise CannotRun(f"a process has sent a message of more than {MOST_BYTES >> 20} MiB")
+            try:
                 self._buffer += self.socket.recv(1 << 20)
+            except OSError as error:
+                if error.errno is None:  # It is our own timeout, and no end of the connection.
+                    raise
             if len(self._buffer) == searched:
                 raise EOFError
         line = self._buffer[:end]
@@ -77,6 +88,22 @@ class Channel:
     def ask(self, request: Message, answer: type[M]) -> M:
         self.send(request)
         return self.receive(answer)
+
+
+def connect(start: Start) -> Channel:
+    """A child's channel to the controller. If there can be none, it ends the child."""
+    try:
+        if start.address:
+            connection = socket.create_connection(start.address, _CONNECTING_SECONDS)
+        else:
+            connection = socket.socket(socket.AF_UNIX)
+            with socket_in(start.folder) as address:
+                connection.connect(address)
+        door.knock(connection, start.secret)
+    except OSError as error:
+        where = f"at {start.address[0]}" if start.address else "(for other hosts, set `listen`)"
+        sys.exit(f"The host {socket.gethostname()} cannot reach distcheck {where}: {error}")
+    return Channel(connection)
 
 
 class Deadline:

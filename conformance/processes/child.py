@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import faulthandler
 import os
 import resource
-import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -14,8 +11,8 @@ import time
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.message import Message
-from distcheck.conformance.processes import confinement
-from distcheck.conformance.processes.channel import Channel, decode, socket_in
+from distcheck.conformance.processes import confinement, keeper, stacks
+from distcheck.conformance.processes.channel import connect, decode
 from distcheck.conformance.processes.messages import Hello, Refusal, Start
 
 START = "DISTCHECK_START"
@@ -23,21 +20,21 @@ START = "DISTCHECK_START"
 
 
 def main() -> None:
+    if START not in os.environ:
+        sys.exit(f"The launcher must pass on the variable {START}. For Open MPI, add -x {START}")
     start = decode(os.environ.pop(START), Start)
+    os.environ.update(start.variables)
+    start = keeper.split_off(start) if start.address else start
+    channel = connect(start)
     confined = start.confinement and confinement.enter(start.confinement, str(os.getpid()))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    stacks = os.open(f"{start.folder}/stacks-{os.getpid()}", os.O_WRONLY | os.O_CREAT)
-    faulthandler.enable(stacks)
-    faulthandler.register(signal.SIGUSR1, stacks)
+    stacks.offer(start.folder)
     tempfile.tempdir = start.folder  # So that nothing is left behind by a crash.
     sys.path += [path for path in start.path if path not in sys.path]
     if start.launcher:  # A scheduler's daemon may be our parent, out of the supervisor's reach.
         threading.Thread(target=_end_with, args=(start.folder,), daemon=True).start()
 
-    channel = Channel(socket.socket(socket.AF_UNIX))
-    with socket_in(start.folder) as address:
-        channel.socket.connect(address)
-    channel.send(Hello(token=start.token, pid=os.getpid(), confined=bool(confined)))
+    channel.send(Hello(pid=os.getpid(), confined=bool(confined), keeper=start.keeper))
     try:
         try:
             start.entry.load()(channel)

@@ -10,7 +10,6 @@ import shutil
 import signal
 import socket
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +18,14 @@ from typing import Any
 from distcheck.adapters.errors import CannotRun, ProcessLost
 from distcheck.adapters.message import Message
 from distcheck.adapters.user_code.address import Address
-from distcheck.conformance.processes import messages
+from distcheck.conformance.processes import messages, network, stacks
 from distcheck.conformance.processes.channel import Channel, Deadline, M, socket_in
+from distcheck.conformance.processes.door import Door
+from distcheck.conformance.processes.hosts import Host
 from distcheck.conformance.processes.messages import Exit, Hello, Refusal
 from distcheck.conformance.processes.supervisor import Supervisor
 
 STARTUP_SECONDS = 120.0
-_HELLO_SECONDS = 5.0
 _LOG_LINES = 20
 _NOISE = re.compile(
     r"[IW]\d{4} |\d{4}-\d\d-\d\d [\d:.]+: [IW] |WARNING:(tensorflow|absl)|INFO:|WARNING: All log"
@@ -39,10 +39,15 @@ class Child:
     channel: Channel
     name: str
     confined: bool
+    host: Host | None = None
+    """If it is out of the supervisor's reach."""
+
+    def __str__(self) -> str:
+        return f"{self.name} on {self.host.name}" if self.host else self.name
 
 
 class Children:
-    """Each connects to a socket in a folder that only this user can enter, and shows a token."""
+    """Each connects to a socket in a folder that only this user can enter, or else to a port."""
 
     def __init__(
         self,
@@ -53,42 +58,61 @@ class Children:
         self._supervisor, self._entry = supervisor, Address.of(entry)
         self._confinement = confinement
         self._folder = Path(tempfile.mkdtemp(prefix="", dir=supervisor.folder))
-        self._token = secrets.token_hex(16)
         self._log = self._folder / "log"
         self._log.touch()
-        self._listener = socket.socket(socket.AF_UNIX)
-        with socket_in(self._folder) as address:
-            self._listener.bind(address)
-        self._listener.listen(128)
         self._started: dict[int, int | None] = {}
         """What the supervisor has started, children or a launcher, with any exit code."""
         self._connected: list[Child] = []
+        self._hosts: dict[str, Host] = {}
+        """By the name of the keeper."""
 
-    def start(self, count: int, launcher: Sequence[str] = ()) -> list[Child]:
-        """Starts `count` children, or else one launcher that starts as many."""
+    def start(self, count: int, launcher: Sequence[str] = (), listen: str = "") -> list[Child]:
+        """Starts `count` children, or else one launcher that starts as many.
+
+        With `listen` they may be on other hosts. The port is open only until all have connected.
+        """
+        listener, address = network.listen(listen) if listen else (self._local_listener(), None)
         request = messages.Start(
             entry=self._entry,
             folder=str(self._folder),
-            token=self._token,
+            secret=secrets.token_hex(32),
             path=self._supervisor.path,
             launcher=list(launcher),
             confinement=self._confinement,
+            address=address,
+            variables=self._supervisor.variables,
         )
-        for _ in range(1 if launcher else count):
-            self._started[self._supervisor.ask(request, messages.Started).pid] = None
         first, deadline = len(self._connected), Deadline(STARTUP_SECONDS)
-        while len(self._connected) < first + count:
-            self._wait([self._listener], deadline, [])
-            self._admit(Channel(self._listener.accept()[0]))
+        with contextlib.closing(Door(listener, request.secret)) as door:
+            for _ in range(1 if launcher else count):
+                self._started[self._supervisor.ask(request, messages.Started).pid] = None
+            while len(self._connected) < first + count:
+                try:
+                    ready = self._wait(door.sockets, deadline, [])
+                except ProcessLost as lost:
+                    came = ", ".join(map(str, self._connected[first:])) or "none"
+                    lost.stacks += f"Of {count} processes, these have connected: {came}" * lost.hung
+                    raise
+                if connection := door.attend(ready[-1]):
+                    self._admit(Channel(connection))
         return self._connected[first:]
 
+    def _local_listener(self) -> socket.socket:
+        with socket_in(self._folder) as address:
+            Path(address).unlink(missing_ok=True)
+            return socket.create_server(address, family=socket.AF_UNIX, backlog=128)  # type: ignore[arg-type]
+
     def _admit(self, channel: Channel) -> None:
-        with contextlib.suppress(EOFError, TimeoutError, ValueError):
-            if (hello := channel.receive(Hello, _HELLO_SECONDS)).token == self._token:
-                name = f"process {hello.pid}"
-                self._connected.append(Child(hello.pid, channel, name, hello.confined))
-                return
-        channel.socket.close()
+        """A keeper connects before its worker does."""
+        try:
+            first = channel.receive(Message, STARTUP_SECONDS)
+        except (EOFError, TimeoutError):
+            raise self._died() from None
+        if isinstance(first, messages.Keeping):
+            self._hosts[first.name] = Host(channel, first)
+        elif isinstance(first, Hello):
+            name, host = f"process {first.pid}", self._hosts.get(first.keeper)
+            self._connected.append(Child(first.pid, channel, name, first.confined, host))
 
     def hear(self, speakers: list[Child], kind: type[M], deadline: Deadline) -> tuple[Child, M]:
         """Returns the next message of any of `speakers`, or raises ProcessLost or CannotRun."""
@@ -131,14 +155,24 @@ class Children:
 
     def let_end(self) -> None:
         """Waits briefly for an end that is under way. A launcher then tidies up after its ranks."""
-        _briefly(lambda: not self._started or self._one_has_ended())
+        stacks.briefly(lambda: not self._started or self._one_has_ended())
 
     def _died(self) -> ProcessLost:
-        self.let_end()
-        codes = [self._stop(pid) for pid in list(self._started)]
+        """Raises HostLost if it is a whole host."""
+
+        def far_codes() -> list[int]:
+            found = [child.host.examine(is_late=False) for child in self._connected if child.host]
+            return [examined.code for examined in found if examined.code is not None]
+
+        if self._hosts:  # Their launcher goes on as long as the keepers do.
+            stacks.briefly(lambda: bool(far_codes()) or self._one_has_ended())
+        else:
+            self.let_end()
+        far, where = far_codes(), self._stacks([]) if self._hosts else ""
+        codes = [*far, *(self._stop(pid) for pid in list(self._started))]
         self._supervisor.require_room()
         code = next((code for code in codes if code != -signal.SIGKILL), -signal.SIGKILL)
-        return ProcessLost(self._stacks([]), code=code)
+        return ProcessLost(where if self._hosts else self._stacks([]), code=code)
 
     def _stop(self, pid: int) -> int | None:
         code = self._started.pop(pid)
@@ -146,22 +180,14 @@ class Children:
 
     def _stacks(self, late: list[Child]) -> str:
         """What crashed children left behind, and the present stacks of those that are late."""
-        paths = {child: self._folder / f"stacks-{child.pid}" for child in self._connected}
-        for child in late:
-            with contextlib.suppress(OSError):
-                os.kill(child.pid, signal.SIGUSR1)
-        sizes: list[list[int]] = [[]]
-
-        def are_written() -> bool:
-            sizes.append([paths[child].stat().st_size for child in late])
-            return all(sizes[-1]) and sizes[-1] == sizes[-2]
-
-        _briefly(are_written, pause=0.1)
-        texts = [
-            f"{child.name}:\n" * (len(paths) > 1) + text
-            for child, path in paths.items()
-            if (text := path.read_text(errors="replace").partition("\nExtension modules:")[0])
-        ]
+        several = len(self._connected) > 1
+        texts = [f"No answer from {', '.join(map(str, late))}."] * bool(several and late)
+        for child in self._connected:
+            if child.host:
+                text = child.host.examine(is_late=child in late).stacks
+            else:
+                text = stacks.read(self._folder, child.pid, ask=child in late)
+            texts += [f"{child}:\n" * several + text] * bool(text)
         return "\n".join(texts).strip()
 
     def log_size(self) -> int:
@@ -177,27 +203,23 @@ class Children:
     def kill(self, child: Child) -> None:
         self._connected.remove(child)
         with child.channel.socket:
-            if child.pid in self._started:
+            if child.host:
+                child.host.close()
+            elif child.pid in self._started:
                 self._stop(child.pid)
             elif not Deadline(0).listen([child.channel.socket]):  # A launcher's, and still there.
                 with contextlib.suppress(OSError):
                     os.kill(child.pid, signal.SIGKILL)
 
     def close(self) -> None:
+        for host in self._hosts.values():
+            host.close()
         with contextlib.suppress(CannotRun):  # A supervisor that has ended took its children along.
             for child in list(self._connected):
                 self.kill(child)
             self.let_end()
             for pid in list(self._started):
                 self._stop(pid)
-        for connection in [self._listener, *(child.channel.socket for child in self._connected)]:
-            connection.close()
+        for child in self._connected:
+            child.channel.socket.close()
         shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _briefly(is_over: Callable[[], bool], pause: float = 0.02) -> None:
-    """Waits until something is over, but for two seconds at most."""
-    for _ in range(round(2 / pause)):
-        if is_over():
-            return
-        time.sleep(pause)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import os
 import shutil
@@ -14,10 +13,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-import psutil
-
 from distcheck.adapters.message import Message
-from distcheck.conformance.processes import child, network
+from distcheck.conformance.processes import child, descendants, network
 from distcheck.conformance.processes.channel import Channel, encode
 from distcheck.conformance.processes.messages import (
     Exit,
@@ -29,9 +26,6 @@ from distcheck.conformance.processes.messages import (
     Started,
     Stop,
 )
-
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_SWEEPS = 5  # A descendant can start another while it is being ended.
 
 
 def python(function: Callable[[], object], interpreter: Sequence[str] = ()) -> list[str]:
@@ -53,7 +47,7 @@ class _ForkServer:
         self._forks = sys.platform == "linux" and not os.environ.get("DISTCHECK_SPAWN")
         self._isolated = self._settings.isolate and network.isolate()
         self._children: set[int] = set()
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans come to us, also from a session of their own.
+        descendants.adopt_orphans()
 
     def serve(self) -> NoReturn:
         signal.signal(signal.SIGTERM, self._leave)
@@ -87,7 +81,7 @@ class _ForkServer:
             case Poll(pid=pid):
                 return Exit(code=self._exit_code(pid, os.WNOHANG))
             case Stop(pid=pid):
-                _kill_with_its_group(pid)
+                descendants.kill_with_its_group(pid)
                 return Exit(code=self._exit_code(pid, 0))
             case FindPorts(count=count):
                 return Ports(numbers=network.free_ports(count), private=self._isolated)
@@ -105,8 +99,7 @@ class _ForkServer:
     def _become_a_child(self, start: Start) -> NoReturn:
         try:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            os.setsid()
-            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            descendants.become_one()
             self._channel.socket.close()
             log = os.open(f"{start.folder}/log", os.O_WRONLY | os.O_APPEND)
             os.dup2(log, 1)
@@ -124,24 +117,6 @@ class _ForkServer:
 
     def _leave(self, *_: object) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        for _sweep in range(_SWEEPS):
-            descendants = psutil.Process().children(recursive=True)
-            while self._children:
-                _kill_with_its_group(self._children.pop())
-            for process in descendants:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            psutil.wait_procs(descendants, timeout=1)
+        descendants.end_all(self._children)
         shutil.rmtree(self._settings.folder, ignore_errors=True)
         os._exit(0)
-
-
-def _kill_with_its_group(pid: int) -> None:
-    for kill in os.killpg, os.kill:  # It may have no group of its own yet.
-        with contextlib.suppress(OSError):
-            kill(pid, signal.SIGKILL)
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value)

@@ -39,7 +39,7 @@ class Confinement(BaseModel):
     folders: list[str]
     """Those in which the child's changes are its own."""
     kept: list[str]
-    """Those in which they are real all the same."""
+    """Those in which they are real all the same: the run's own folder, and then caches."""
     changes: str
     """Where its own are stored, under `name`."""
     name: str
@@ -56,10 +56,16 @@ class Start(Message):
     entry: Address
     """A function of the child's channel."""
     folder: str
-    token: str
+    secret: str
     path: list[str]
     launcher: list[str]
     confinement: Confinement | None = None
+    address: tuple[str, int] | None = None
+    """Where the controller listens for other hosts. Without one, its socket is in `folder`."""
+    variables: dict[str, str] = {}
+    """Of the environment, since a launcher need not pass any other on."""
+    keeper: str = ""
+    """On another host, the child's keeper fills in its name."""
 
 
 class Started(Message):
@@ -93,15 +99,56 @@ class Ports(Message):
 
 
 class Hello(Message):
-    token: str
     pid: int
     confined: bool = False
+    keeper: str = ""
 
 
 class Refusal(Message):
     """The child has raised CannotRun."""
 
     reason: str
+
+
+# Between the controller and a keeper. Files are given by their names, and their data in base 64.
+
+
+class Keeping(Message):
+    name: str
+    host: str
+    files: str
+    """The folder for those that are moved."""
+
+
+class Examine(Message):
+    is_late: bool
+
+
+class Examined(Message):
+    code: int | None
+    stacks: str
+
+
+class Append(Message):
+    name: str
+    data: str
+
+
+class Remove(Message):
+    names: list[str]
+
+
+class Files(Message):
+    names: list[str]
+
+
+class Read(Message):
+    name: str
+    offset: int
+
+
+class Chunk(Message):
+    data: str
 
 
 # To a process of a subject.
@@ -113,6 +160,8 @@ class FindRank(Message):
 
 class Rank(Message):
     index: int
+    address: str = ""
+    """At which the other ranks can reach its server."""
 
 
 class BringUp(Message):

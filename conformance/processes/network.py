@@ -1,4 +1,4 @@
-"""Keeps clusters off the network.
+"""Keeps clusters off the network, unless they span several hosts, and finds their addresses.
 
 TensorFlow's gRPC server listens on every interface, without authentication, whatever address it is
 given. In a private network namespace, the only interface is a loopback that nobody else can reach.
@@ -11,6 +11,8 @@ import os
 import socket
 from typing import Any
 
+from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.subjects.subject import EVERYWHERE
 from distcheck.conformance.processes import namespaces
 
 
@@ -19,6 +21,22 @@ def isolate() -> bool:
     if os.environ.get("DISTCHECK_SHARE_NETWORK"):
         return False
     return namespaces.attempt(lambda trial: namespaces.unshare(network=True))
+
+
+def listen(on: str) -> tuple[socket.socket, tuple[str, int]]:
+    """Returns a listener for other hosts, and the address that they are to be told."""
+    try:
+        listener = socket.create_server(("" if on == EVERYWHERE else on, 0), backlog=256)
+    except OSError as error:
+        raise CannotRun(f"cannot listen on {on}, which must be this host: {error}") from None
+    return listener, (socket.gethostname() if on == EVERYWHERE else on, listener.getsockname()[1])
+
+
+def own_address(to_the_controller: socket.socket) -> str:
+    """A free port, on the interface by which this host reaches the controller."""
+    is_local = to_the_controller.family == socket.AF_UNIX
+    host = "127.0.0.1" if is_local else to_the_controller.getsockname()[0]
+    return f"{host}:{free_ports(1)[0]}"
 
 
 def free_ports(count: int) -> list[int]:

@@ -30,6 +30,7 @@ from distcheck.conformance.processes.messages import Prepare
 _LEAST_ROOM = 1 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", **gpus.VARIABLES}
+_PASSED_ON = ("TF_USE_LEGACY_KERAS",)
 
 
 class Supervisor:
@@ -52,6 +53,10 @@ class Supervisor:
         except BaseException:
             shutil.rmtree(self.folder)
             raise
+        usual = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
+        chosen = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        self.variables = usual | chosen | dict(environment or {})
+        """Those of the environment that every child needs."""
         ours, theirs = socket.socketpair()
         self._channel, self._lock = Channel(ours), threading.Lock()
         address = Address.of(preload) if preload else None
@@ -66,7 +71,7 @@ class Supervisor:
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
-                env={**_DEFAULTS, **os.environ, **(environment or {}), **lent},
+                env=os.environ | self.variables | lent,
                 start_new_session=True,  # Ctrl-C is for the controller alone.
             )
 

@@ -74,7 +74,7 @@ def script(subject: Subject, case: Case, twin: Sequence[Any] = ()) -> str:
         main.append(f"trial.exchange = exchange_by_files(rank, {subject.workers})")
 
     definitions, name = bundle(case.check.address, list(map(Address.of, helpers)), "\n".join(main))
-    if _NEEDS_THE_RUNNER.search(definitions):
+    if subject.listen or _NEEDS_THE_RUNNER.search(definitions):
         again = shlex.join(["distcheck", "run", subject.name, "-k", case.id, "--mode", case.mode])
         raise CannotRun(
             f"distcheck itself starts the processes of this case. Repeat it with: {again}"

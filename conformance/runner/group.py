@@ -89,14 +89,21 @@ class Group:
     def _launch(self) -> list[Child]:
         """Has the subject's launcher start the workers, and returns them in order of rank."""
         subject = self._subject
-        workers = self.children.start(subject.workers, subject.launch_command())
+        workers = self.children.start(subject.workers, subject.launch_command(), subject.listen)
         for child in workers:
             child.channel.send(messages.FindRank(subject=subject))
-        ranks = [r.index for r in self.children.hear_all(workers, messages.Rank, STARTUP_SECONDS)]
-        if sorted(ranks) != list(range(subject.workers)):
-            found = ", ".join(map(str, sorted(ranks)))
-            raise CannotRun(f"the workers of {subject.name} say that they are ranks {found}")
-        return [workers[ranks.index(rank)] for rank in range(subject.workers)]
+        ranks = self.children.hear_all(workers, messages.Rank, STARTUP_SECONDS)
+        order = sorted(range(subject.workers), key=lambda n: ranks[n].index)
+        if (found := [ranks[n].index for n in order]) != list(range(subject.workers)):
+            said = ", ".join(map(str, found))
+            raise CannotRun(f"the workers of {subject.name} say that they are ranks {said}")
+        self._cluster = {"worker": [ranks[n].address for n in order]}
+        if len({address.startswith("127.") for address in self._cluster["worker"]}) > 1:
+            raise CannotRun(
+                f"a worker of {subject.name} reaches this host by loopback, so the others cannot "
+                "reach it. Set `listen` to this host's address in the cluster's network"
+            )
+        return [workers[n] for n in order]
 
     def _assign(self, children: list[Child], tasks: list[Task]) -> list[Ready]:
         for child, task in zip(children, tasks, strict=True):

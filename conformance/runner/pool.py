@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping
 
-from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.errors import CannotRun, HostLost
 from distcheck.adapters.subjects.subject import Description, Subject
 from distcheck.conformance.processes.interpreter import Interpreter
 from distcheck.conformance.processes.messages import FindPorts, Ports
@@ -15,6 +15,7 @@ from distcheck.conformance.processes.supervisor import Supervisor
 from distcheck.conformance.runner import worker
 from distcheck.conformance.runner.group import Attempt, Group
 from distcheck.conformance.suite.cases import Case
+from distcheck.reports.common.text import printable
 
 _EXPOSED = (
     "distcheck: warning: the cluster has no private network namespace. While it runs, its gRPC "
@@ -42,7 +43,7 @@ class Pool:
 
     def supervisor(self, subject: Subject) -> Supervisor:
         """Subjects share one if they agree in needing TensorFlow, and in needing a network."""
-        key = real, clustered = subject.real, bool(subject.tasks())
+        key = real, clustered = subject.real, bool(subject.tasks()) and not subject.listen
         with self._lock:
             self._require_open()
             if new := key not in self._supervisors:
@@ -63,8 +64,22 @@ class Pool:
     def attempt(
         self, subject: Subject, case: Case, timeout: float, *, fresh: bool = False
     ) -> Attempt:
-        group = self._take(subject, fresh=fresh)
-        attempt = group.attempt(case, timeout)
+        """If a host is lost, the launcher gets one chance to start the workers anew."""
+        try:
+            return self._attempt(self._take(subject, fresh=fresh), subject, case, timeout)
+        except HostLost as lost:
+            print(printable(f"distcheck: {lost}. Starting {subject.name} again."), file=sys.stderr)
+            try:
+                return self._attempt(self._take(subject, fresh=True), subject, case, timeout)
+            except CannotRun as error:
+                raise CannotRun(f"{lost}, and then {error}") from None
+
+    def _attempt(self, group: Group, subject: Subject, case: Case, timeout: float) -> Attempt:
+        try:
+            attempt = group.attempt(case, timeout)
+        except HostLost:
+            group.children.close()
+            raise
         self._require_open()  # Or else we ended the group ourselves.
         if attempt.ends_group:
             group.children.close()

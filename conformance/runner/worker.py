@@ -16,6 +16,7 @@ from distcheck.adapters.tf.live import Live, bring_up, find_rank, import_tf
 from distcheck.conformance.processes import messages
 from distcheck.conformance.processes.channel import Channel
 from distcheck.conformance.processes.messages import BringUp, Ready, RunCase
+from distcheck.conformance.processes.network import own_address
 from distcheck.conformance.runner.execution import RealCluster, execute
 from distcheck.conformance.suite import catalogue
 
@@ -37,7 +38,8 @@ def preload_tensorflow() -> None:
 def serve(channel: Channel) -> None:
     job = channel.receive(Message)
     if isinstance(job, messages.FindRank):
-        job = channel.ask(messages.Rank(index=find_rank(job.subject)), BringUp)
+        rank = messages.Rank(index=find_rank(job.subject), address=own_address(channel.socket))
+        job = channel.ask(rank, BringUp)
     assert isinstance(job, BringUp)
     _describe_cluster(job)
     if job.task in job.subject.servers():
@@ -57,7 +59,8 @@ def _describe_cluster(job: BringUp) -> None:
     if job.cluster:
         task = dict(zip(("type", "index"), job.task, strict=True))
         os.environ["TF_CONFIG"] = json.dumps({"cluster": job.cluster, "task": task})
-        os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
+        hosts = {address.rpartition(":")[0] for each in job.cluster.values() for address in each}
+        os.environ["no_grpc_proxy"] = ",".join(hosts)  # noqa: SIM112
         # Otherwise remote eager ops are only queued, and a function can overtake an assignment.
         os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
         if "ps" in job.cluster:  # Without it, a lost worker is waited for, and not noticed.

@@ -40,6 +40,8 @@ class Upgrade(Comparison):
         against = self._request.against
         assert against
         self._report.against = {"command": printable(str(against))}
+        if self._request.subject.listen:
+            raise CannotRun("--against runs on one host, so give a subject without `listen`")
         if notebooks.is_notebook(self._request.file):
             against.require("nbformat")
         with contextlib.ExitStack() as stack:
