@@ -23,6 +23,7 @@ from distcheck.conformance.suite.records import Record
 _GRACE_SECONDS = 1.0
 _PORT_TRIES = 4
 _PORT_TAKEN = re.compile("Address already in use|Could not start gRPC server")
+_ONE_HOST = "\nIts launcher has no network. If it is to reach other hosts, set `listen = true`."
 _UNFINISHED = Record([{"refused": True}], replace_worker=True)
 """The record of a rank that we ended ourselves. It has claimed nothing."""
 
@@ -82,7 +83,8 @@ class Group:
                 what = f"did not start within {lost.seconds:g} s.\n{lost.stacks}"
             else:
                 what = f"died while starting ({lost.how}).\n{self.children.log()}"
-            raise CannotRun(f"{subject.name} {what}") from None
+            hint = _ONE_HOST if subject.launcher and not subject.listen else ""
+            raise CannotRun(f"{subject.name} {what}{hint}") from None
         assert description
         return description
 
