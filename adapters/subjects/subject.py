@@ -89,6 +89,8 @@ class Description:
     devices: list[str]
     lacks: list[Lack]
     environment: dict[str, str]
+    round_trip: float = 0.0
+    """In seconds, to the farthest of its hosts. The controller fills it in."""
 
     @property
     def is_on_gpus(self) -> bool:

@@ -174,7 +174,7 @@ class Experiment:
         """Returns the program's pieces, and with `stepping`, what each gives in this step."""
         step = self._request(side, DRAWN, self.state, None) if stepping else None
         reply = side.ask(Inspect(step=step), Inspected)[0]
-        return reply.pieces, step and side.archives(step.out)[0]
+        return reply.pieces, side.archives(step.out)[0] if step else None
 
     def subject(self, deal: Deal = DRAWN) -> Outcome:
         return self._kept(self.pair.subject, deal)

@@ -100,7 +100,7 @@ class Children:
     def _local_listener(self) -> socket.socket:
         with socket_in(self._folder) as address:
             Path(address).unlink(missing_ok=True)
-            return socket.create_server(address, family=socket.AF_UNIX, backlog=128)  # type: ignore[arg-type]
+            return socket.create_server(address, family=socket.AF_UNIX, backlog=128)
 
     def _admit(self, channel: Channel) -> None:
         """A keeper connects before its worker does."""

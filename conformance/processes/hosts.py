@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import timeit
 from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun, HostLost
@@ -35,6 +36,10 @@ class Host:
 
     def examine(self, *, is_late: bool) -> messages.Examined:
         return self._ask(messages.Examine(is_late=is_late), messages.Examined)
+
+    def round_trip(self) -> float:
+        """The seconds that the quickest of a few answers takes."""
+        return min(timeit.repeat(lambda: self.examine(is_late=False), number=1, repeat=3))
 
     def path_of(self, path: str) -> str:
         """What a file of the controller's is called there."""

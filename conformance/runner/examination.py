@@ -21,6 +21,8 @@ from distcheck.reports.suite.model import BROKEN, Difference, Result, Run, Subje
 
 DEFAULT_TIMEOUT = 20.0
 TIMEOUT_AFTER_A_HANG = 5.0
+_ROUND_TRIPS = 1000
+"""For each worker. The longest case has 130 all-reduces, which take about four each."""
 OWN_ERROR = "distcheck's own error"
 
 
@@ -191,7 +193,9 @@ class Examination:
         return result
 
     def _timeout(self) -> float:
-        return self._given_timeout or (TIMEOUT_AFTER_A_HANG if self._hangs else DEFAULT_TIMEOUT)
+        network = _ROUND_TRIPS * self.subject.workers * self.description.round_trip
+        usual = TIMEOUT_AFTER_A_HANG if self._hangs else DEFAULT_TIMEOUT
+        return self._given_timeout or usual + network
 
     def _report_leaks(self, case: Case) -> Result:
         first = self._leaks[0]

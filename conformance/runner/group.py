@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from distcheck.adapters.errors import CannotRun, ProcessLost
 from distcheck.adapters.message import Message
@@ -86,7 +86,8 @@ class Group:
             hint = _ONE_HOST if subject.launcher and not subject.listen else ""
             raise CannotRun(f"{subject.name} {what}{hint}") from None
         assert description
-        return description
+        trips = [rank.host.round_trip() for rank in self.ranks if rank.host]
+        return replace(description, round_trip=max(trips, default=0.0))
 
     def _launch(self) -> list[Child]:
         """Has the subject's launcher start the workers, and returns them in order of rank."""

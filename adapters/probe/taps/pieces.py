@@ -53,7 +53,8 @@ class Pieces:
     def recording(self) -> Iterator[dict[str, list[Array]]]:
         """Yields what will have the outputs of an eager step, in the order of their ends."""
         found: dict[str, list[Array]] = {}
-        self._outputs = outputs = {}
+        outputs: dict[int, list[Array]] = {}
+        self._outputs = outputs
         try:
             yield found
         finally:

@@ -35,7 +35,7 @@ class UpgradeFindings(Findings):
 
     def add_failure(self, reply: Failed, affects: Affects, **details: object) -> None:
         place = Place(reply.clues.raised_at or reply.clues.last_line, "this raises now")
-        self.add("fails", affects, place, title=FAILS, **details)
+        self.add("fails", affects, place, None, title=FAILS, **details)
 
     def explain(self, experiment: Experiment, confirmed: list[str], step: int) -> None:
         if not confirmed:

@@ -54,7 +54,10 @@ def statuses(done):
 @thorough
 @pytest.mark.parametrize(
     ("cluster", "selection"),
-    [(0, "not (rare_dtypes or nested or empty or reduce_to)"), (0.02, "multi_worker. or all_reduce.sequence or checkpoint. or training.optimizer")],
+    [
+        (0, "not (rare_dtypes or nested or empty or reduce_to)"),
+        (0.02, "multi_worker. or state.long_run"),
+    ],
     indirect=["cluster"],
 )
 def test_three_hosts_give_the_statuses_of_one(cluster, on_head, distcheck, tmp_path, selection):
