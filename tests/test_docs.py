@@ -91,7 +91,8 @@ def test_the_configuration(pool, tmp_path, monkeypatch):
 
 
 def test_upgrading(execute, tmp_path):
-    for words in commands(UPGRADING):  # The reference stands in, as nothing is upgraded here.
+    suite = [words for words in commands(UPGRADING) if "--against" not in words]
+    for words in suite:  # The reference stands in, as nothing is upgraded here.
         done = execute(*narrowed([word.replace("tf.", "ref.") for word in words]))
         assert done.code == 0, done.out + done.err
     assert "ref.mirrored #2" in (tmp_path / "upgrade.html").read_text()

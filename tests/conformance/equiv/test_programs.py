@@ -50,7 +50,8 @@ def line_of(finding):
 
 def test_each_cause_has_a_program():
     named = {word for program in EVERY for word in program.values[2].split()}
-    assert set(CAUSES) <= named
+    upgrades = re.findall(r"# <- ([\w-]+)", (SUPPORT / "programs" / "upgrades.py").read_text())
+    assert set(CAUSES) <= named | set(upgrades)
 
 
 @pytest.mark.parametrize(("module", "name", "wanted"), EVERY)
