@@ -149,7 +149,8 @@ def test_the_workflow_and_the_manual_name_the_whole_matrix():
     matrix, examples = (set(labels[name].split(", ")) for name in ("matrix", "examples"))
     workflow = (ROOT / ".github" / "workflows" / "matrix.yml").read_text()
     assert set(re.findall(r"env: ([\w-]+),", workflow)) >= (matrix | examples) - {"report"}
-    assert set(re.findall(r"^\| `([\w-]+)` \|", UPGRADING.read_text(), re.MULTILINE)) == matrix
+    table = UPGRADING.read_text().partition("## The matrix")[2]
+    assert set(re.findall(r"^\| `([\w-]+)` \|", table, re.MULTILINE)) == matrix
 
 
 def test_the_generated_pages_are_current():

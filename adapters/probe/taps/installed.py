@@ -57,4 +57,4 @@ class Taps:
     def classify_variables(self) -> None:
         self.variables.classify(self.keras.owners(), self.keras.variables)
         if self._versions:
-            self._versions.rekey(self.keras.layers, self.gradients.optimizers)
+            self._versions.rekey(self.gradients.optimizers)

@@ -24,8 +24,8 @@ _OF_AN_OPTIMIZER = {
     "step_counter": "step_counter",
 }
 """Scalars that not every version lists among the optimizer's variables, with their newest names."""
-_OF_KERAS_2 = ("_train_counter", "_test_counter", "_predict_counter", "_steps_per_execution")
-"""What each of its models keeps for itself."""
+_BOOKKEEPING = ("_init_batch_counters", "_configure_steps_per_execution")
+"""The methods in which a model of Keras 2 makes variables for itself."""
 _RENAMED = {"depthwise_kernel": "kernel"}
 
 
@@ -33,22 +33,29 @@ class Versions:
     def __init__(self, variables: Variables) -> None:
         self._variables = variables
         self._weight_of: dict[Tracked | None, Tracked | None] = {}
+        self._counters: list[Tracked] = []
         in_each_keras(self._install)
 
     def _install(self, keras: Any) -> None:
         around(keras.optimizers.Optimizer, "add_variable_from_reference", self._slot)
         if not hasattr(keras, "ops"):
             around(keras.optimizers.legacy.Optimizer, "add_slot", self._slot)
+            for name in _BOOKKEEPING:
+                around(keras.Model, name, self._keep_books)
+
+    def _keep_books(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        known = len(self._variables.tracked)
+        original(*args, **kwargs)
+        self._counters += self._variables.tracked[known:]
 
     def _slot(self, original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         slot, find = original(optimizer, *args, **kwargs), self._variables.find
         self._weight_of[find(slot)] = next(filter(None, map(find, [*args, *kwargs.values()])), None)
         return slot
 
-    def rekey(self, layers: list[Any], optimizers: list[Any]) -> None:
+    def rekey(self, optimizers: list[Any]) -> None:
         """Is called once the variables have been classified. A weight comes before its slots."""
-        counters = (vars(layer).get(name) for layer in layers for name in _OF_KERAS_2)
-        for counter in filter(None, map(self._variables.find, counters)):
+        for counter in self._counters:
             counter.kind = Kind.IGNORED
         nadams = [self._variables.find(vars(each).get("_u_product")) for each in optimizers]
         counts: Counter[str] = Counter()

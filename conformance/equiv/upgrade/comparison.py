@@ -20,6 +20,7 @@ from distcheck.conformance.equiv.comparison import Comparison
 from distcheck.conformance.equiv.launching import Launcher
 from distcheck.conformance.equiv.request import Request
 from distcheck.conformance.equiv.set_up import SetUp
+from distcheck.conformance.equiv.sides import SideFailed
 from distcheck.conformance.equiv.trials import is_same
 from distcheck.conformance.equiv.upgrade.set_up import BothSetUp
 from distcheck.conformance.equiv.upgrade.stage import UpgradeStage
@@ -72,7 +73,12 @@ class Upgrade(Comparison):
     def _set_up(self, launcher: Launcher, stage: int) -> SetUp:
         if stage > 1:
             self._new.end_stage()
-        return BothSetUp(launcher, self._new, self._request, stage)
+        try:
+            return BothSetUp(launcher, self._new, self._request, stage)
+        except SideFailed as failure:
+            if stage > 1:
+                raise
+            raise CannotRun(f"in the old environment, {failure.explained()}") from None
 
     def _needs_causes(self) -> bool:
         draws = any(isinstance(s, UpgradeStage) and s.draws_otherwise for s in self._stages)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from equiv_programs import KERAS_2, PROGRAMS, documented
+from helpers import SUPPORT
 
 from distcheck.conformance.equiv.causes import CAUSES
 from distcheck.conformance.equiv.comparison import Comparison

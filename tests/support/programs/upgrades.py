@@ -17,6 +17,7 @@ def rows(*shape, count=24):
 
 def program(*middle, optimizer="adam", loss="mse", shape=(6,), **options):
     model = keras.Sequential([keras.Input(shape), *middle, layers.Dense(1)])
+    model.compile("sgd", loss)  # As before fine-tuning. Keras 2 makes some variables each time.
     model.compile(optimizer, loss, **options)
     return model, tf.data.Dataset.from_tensor_slices(rows(*shape)).batch(8)
 
