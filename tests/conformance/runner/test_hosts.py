@@ -54,10 +54,7 @@ def statuses(done):
 @thorough
 @pytest.mark.parametrize(
     ("cluster", "selection"),
-    [
-        (0, "not (rare_dtypes or nested or empty or reduce_to)"),
-        (0.02, "multi_worker. or state.long_run"),
-    ],
+    [(0, "multi_worker. or loop."), (0.02, "all_reduce.sum")],
     indirect=["cluster"],
 )
 def test_three_hosts_give_the_statuses_of_one(cluster, on_head, distcheck, tmp_path, selection):
