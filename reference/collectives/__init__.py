@@ -8,6 +8,7 @@ is written once, over schedules. To read it, start with `schedule.py` and `ring.
 from distcheck.reference.collectives.algorithms import ALGORITHMS, predict_cost, schedule_for
 from distcheck.reference.collectives.bounds import error_bound, within
 from distcheck.reference.collectives.cost import Cost, count_cost
+from distcheck.reference.collectives.goals import Proof
 from distcheck.reference.collectives.groups import in_groups
 from distcheck.reference.collectives.mpi import over_mpi
 from distcheck.reference.collectives.operations import (
@@ -22,7 +23,7 @@ from distcheck.reference.collectives.operations import (
 from distcheck.reference.collectives.oracle import exact
 from distcheck.reference.collectives.schedule import Schedule, Send
 from distcheck.reference.collectives.sparse import Sparse, sparse_all_reduce
-from distcheck.reference.collectives.verifier import Proof, ScheduleError, verify
+from distcheck.reference.collectives.verifier import ScheduleError, verify
 
 __all__ = [
     "ALGORITHMS",

@@ -1,15 +1,16 @@
 """The algorithms by name.
 
 Each is a module with `all_reduce(ranks)`, `all_gather(ranks)`, `broadcast(ranks, root)` and the
-`cost(ranks)` of its all-reduce. Its other collectives follow from those.
+`cost(ranks)` of its all-reduce. Its other collectives follow from those, and have `other_costs`.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable
 from typing import Protocol
+
+import numpy as np
 
 from distcheck.reference.collectives import (
     arguments,
@@ -23,7 +24,7 @@ from distcheck.reference.collectives import (
     reduce_to_one,
     ring,
 )
-from distcheck.reference.collectives.cost import Cost
+from distcheck.reference.collectives.cost import Cost, Costs
 from distcheck.reference.collectives.schedule import Schedule
 
 
@@ -32,6 +33,7 @@ class Algorithm(Protocol):
     def all_gather(self, ranks: int) -> Schedule: ...
     def broadcast(self, ranks: int, root: int) -> Schedule: ...
     def cost(self, ranks: int) -> Cost: ...
+    def other_costs(self, ranks: int, /) -> Costs: ...
 
 
 MODULES: dict[str, Algorithm] = {
@@ -46,6 +48,7 @@ MODULES: dict[str, Algorithm] = {
 }
 ALGORITHMS = tuple(MODULES)
 
+_MIRRORED = {"reduce": "broadcast", "reduce_scatter": "all_gather"}
 _MOST_CACHED_RANKS = 64  # A schedule for 1,024 ranks can take hundreds of megabytes.
 
 
@@ -73,10 +76,15 @@ def schedule_for(
     )
 
 
-def predict_cost(algorithm: str, ranks: int) -> Cost:
-    """Returns the cost of an algorithm's all-reduce from its formula, without a schedule."""
+def predict_cost(algorithm: str, ranks: int, collective: str = "all_reduce") -> Cost:
+    """Returns the cost of an algorithm from its formula, without a schedule. Any root is rank 0."""
     module = MODULES[arguments.choice("algorithm", algorithm, ALGORITHMS)]
-    return module.cost(arguments.rank_count(ranks))
+    ranks = arguments.rank_count(ranks)
+    if arguments.choice("collective", collective, arguments.COLLECTIVES) == "permute":
+        raise ValueError("the cost of a permute depends on its pairs: use count_cost")
+    if collective == "all_reduce" or ranks == 1:
+        return module.cost(ranks)
+    return module.other_costs(ranks)._asdict()[_MIRRORED.get(collective, collective)]
 
 
 def _build(
@@ -97,8 +105,8 @@ def _build(
         case "all_to_all" if name == "ring":
             return ring.all_to_all(ranks)
         case "all_to_all":
-            pairs = tuple(itertools.product(range(ranks), range(ranks)))
-    return derive.route(algorithm.all_gather(ranks), pairs)
+            return derive.route(algorithm.all_gather(ranks), *np.divmod(np.arange(ranks**2), ranks))
+    return derive.route(algorithm.all_gather(ranks), *np.reshape(pairs, (-1, 2)).T)
 
 
 _cached = functools.lru_cache(maxsize=64)(_build)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from distcheck.reference.collectives import derive
-from distcheck.reference.collectives.cost import Cost, doublings
+from distcheck.reference.collectives import derive, loads
+from distcheck.reference.collectives.cost import Cost, Costs, doublings
 from distcheck.reference.collectives.schedule import Schedule
 
 
@@ -31,3 +31,8 @@ def all_reduce(ranks: int) -> Schedule:
 def cost(ranks: int) -> Cost:
     """2 ceil(log n) rounds, and as many buffers."""
     return Cost(2 * doublings(ranks), 2 * doublings(ranks), 2 * (ranks - 1))
+
+
+def other_costs(n: int) -> Costs:
+    upward, downward = loads.of_a_tree(n, down(n), range(n))
+    return Costs(Cost(doublings(n), doublings(n), n - 1), *loads.costs(n, upward + downward))

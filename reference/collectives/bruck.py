@@ -9,7 +9,7 @@ from __future__ import annotations
 from fractions import Fraction
 
 from distcheck.reference.collectives import derive
-from distcheck.reference.collectives.cost import Cost, doublings
+from distcheck.reference.collectives.cost import Cost, Costs, doublings, with_bit
 from distcheck.reference.collectives.schedule import Schedule
 
 
@@ -33,3 +33,13 @@ def all_reduce(ranks: int) -> Schedule:
 def cost(ranks: int) -> Cost:
     """2 ceil(log n) rounds, and 2(n - 1)/n buffers."""
     return Cost(2 * doublings(ranks), Fraction(2 * (ranks - 1), ranks), 2 * (ranks - 1))
+
+
+def other_costs(n: int) -> Costs:
+    """In an all-to-all, a chunk makes one hop for each bit that is set in its distance."""
+    rounds, hops = doublings(n), sum(with_bit(n, k) for k in range(doublings(n)))
+    return Costs(
+        Cost(rounds, rounds, n - 1),
+        Cost(rounds, Fraction(n - 1, n), n - 1),
+        Cost(rounds, Fraction(hops, n * n), Fraction(hops, n)),
+    )

@@ -5,10 +5,14 @@ A rank can send and receive at once, each at the full bandwidth. Arithmetic is f
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
+import numpy as np
+
+from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.schedule import Schedule
 
 
@@ -34,20 +38,41 @@ class Cost:
         return self.rounds * latency + float(self.volume) * size / bandwidth
 
 
+class Costs(NamedTuple):
+    """A reduce costs as much as a broadcast, and a reduce-scatter as an all-gather."""
+
+    broadcast: Cost
+    """From rank 0."""
+    all_gather: Cost
+    all_to_all: Cost
+
+
 def count_cost(schedule: Schedule) -> Cost:
     """Counts the rounds and bytes of any schedule."""
     rounds = volume = traffic = 0
-    for sends in schedule.rounds:
-        if moves := [send for send in sends if send.source != send.target]:
-            sent = Counter([send.source for send in moves])
-            received = Counter([send.target for send in moves])
+    for sources, targets in _ends(schedule):
+        if (moves := sources != targets).any():
             rounds += 1
-            volume += max(*sent.values(), *received.values())
-            traffic += len(moves)
+            volume += max(int(np.bincount(ranks, moves).max()) for ranks in (sources, targets))
+            traffic += int(np.count_nonzero(moves))
     chunks = max(schedule.chunks, 1)  # A permutation may move nothing.
     return Cost(rounds, Fraction(volume, chunks), Fraction(traffic, chunks))
+
+
+def _ends(schedule: Schedule) -> Iterator[tuple[Array, Array]]:
+    """The sources and the targets of each round."""
+    for table in schedule.tables:
+        yield table.source, table.target
+    for sends in () if schedule.tables else schedule.rounds:
+        yield np.array([s.source for s in sends]), np.array([s.target for s in sends])
 
 
 def doublings(ranks: int) -> int:
     """How often 1 must be doubled to reach `ranks`: the ceiling of its binary logarithm."""
     return (ranks - 1).bit_length()
+
+
+def with_bit(ranks: int, k: int) -> int:
+    """How many ranks have bit k set in their number."""
+    periods, rest = divmod(ranks, 2 << k)
+    return (periods << k) + max(rest - (1 << k), 0)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import zip_longest
 
-from distcheck.reference.collectives.schedule import Schedule, Send
+import numpy as np
+from numpy.typing import ArrayLike
+
+from distcheck.reference.collectives.schedule import Schedule, Send, Table
 
 Pair = tuple[int, int]
 """A source and a target."""
@@ -18,25 +21,28 @@ def build(ranks: int, chunks: int, rounds: Iterable[Iterable[Send]]) -> Schedule
     return Schedule(ranks, chunks, tuple(filter(None, map(tuple, rounds))))
 
 
+def _tables(schedule: Schedule) -> tuple[Table, ...]:
+    return schedule.tables or tuple(
+        Table(*map(np.array, zip(*sends, strict=True))) for sends in schedule.rounds if sends
+    )
+
+
 def flood(ranks: int, links: Links, origins: Iterable[int | None]) -> Schedule:
     """Chunk c starts at `origins[c]`, and over each link goes all that the target still lacks.
 
     With a chunk for each rank this is an all-gather, and with a single chunk a broadcast.
     """
-    starts = list(origins)
-    has: list[frozenset[int]] = [frozenset()] * ranks
-    for chunk, origin in enumerate(starts):
-        if origin is not None:
-            has[origin] |= {chunk}
-    rounds: list[list[Send]] = []
-    for pairs in links:
-        had = has.copy()
-        rounds.append([])
+    starts = [-1 if origin is None else origin for origin in origins]
+    has = np.equal.outer(np.arange(ranks), starts)
+    tables = []
+    for pairs in filter(None, links):
+        had, news = has.copy(), []
         for source, target in pairs:
-            news = had[source] - has[target]
-            has[target] |= news
-            rounds[-1] += [Send(source, target, chunk) for chunk in sorted(news)]
-    return build(ranks, len(starts), rounds)
+            news.append((had[source] > has[target]).nonzero()[0])
+            has[target] |= had[source]
+        sources, targets = np.repeat(np.transpose(pairs), list(map(len, news)), axis=1)
+        tables.append(Table.of(sources, targets, np.concatenate(news)))
+    return Schedule.from_tables(ranks, len(starts), tables)
 
 
 def there_and_back(down: Links) -> Links:
@@ -50,22 +56,26 @@ def mirror(spread: Schedule) -> Schedule:
     If each rank received each chunk once, a broadcast becomes a reduce, and an all-gather a
     reduce-scatter.
     """
-    rounds = (
-        [Send(target, source, chunk, True) for source, target, chunk, _ in sends]
-        for sends in reversed(spread.rounds)
-    )
-    return build(spread.ranks, spread.chunks, rounds)
+    tables = (Table.of(t.target, t.source, t.chunk, reduce=True) for t in _tables(spread)[::-1])
+    return Schedule.from_tables(spread.ranks, spread.chunks, tables)
+
+
+def chain(first: Schedule, second: Schedule) -> Schedule:
+    return Schedule.from_tables(first.ranks, first.chunks, _tables(first) + _tables(second))
 
 
 def collect_then_spread(spread: Schedule) -> Schedule:
     """An all-reduce: each chunk is reduced to where `spread` starts it, and then spread."""
-    return Schedule(spread.ranks, spread.chunks, mirror(spread).rounds + spread.rounds)
+    return chain(mirror(spread), spread)
 
 
 def overlay(first: Schedule, second: Schedule) -> Schedule:
     """Runs two schedules, on different chunks of one buffer, at the same time."""
-    rounds = (a + b for a, b in zip_longest(first.rounds, second.rounds, fillvalue=()))
-    return build(first.ranks, first.chunks, rounds)
+    tables = (
+        Table(*map(np.concatenate, zip(*filter(None, both), strict=True)))
+        for both in zip_longest(_tables(first), _tables(second))
+    )
+    return Schedule.from_tables(first.ranks, first.chunks, tables)
 
 
 def rotate(schedule: Schedule, root: int) -> Schedule:
@@ -78,16 +88,29 @@ def rotate(schedule: Schedule, root: int) -> Schedule:
     return build(n, schedule.chunks, rounds)
 
 
-def route(all_gather: Schedule, journeys: Sequence[Pair]) -> Schedule:
-    """Chunk c makes `journeys[c]`, by the way that the all-gather takes between those two ranks."""
-    arrivals: list[dict[int, tuple[int, int]]] = [{} for _ in range(all_gather.ranks)]
-    for number, sends in enumerate(all_gather.rounds):
-        for source, target, origin, _ in sends:
-            arrivals[origin][target] = number, source
-    rounds: list[list[Send]] = [[] for _ in all_gather.rounds]
-    for chunk, (origin, rank) in enumerate(journeys):
-        while rank != origin:  # From the end of the journey back to its start.
-            number, source = arrivals[origin][rank]
-            rounds[number].append(Send(source, rank, chunk))
-            rank = source
-    return build(all_gather.ranks, len(journeys), rounds)
+def route(all_gather: Schedule, origins: ArrayLike, destinations: ArrayLike) -> Schedule:
+    """Chunk c goes from `origins[c]` to `destinations[c]`, by the way that the all-gather takes."""
+    n, rounds = all_gather.ranks, _tables(all_gather)
+    when, whence = np.full((2, n * n), -1, np.int32)  # At origin * n + rank.
+    for number, (source, target, origin, _) in enumerate(rounds):
+        when[origin * n + target], whence[origin * n + target] = number, source
+    # From the end of each journey back to its start.
+    rows, places = np.asarray(origins, np.int32) * n, np.array(destinations, np.int32)
+    arrivals, tables = when.take(rows + places), []
+    for number in reversed(range(len(rounds))):
+        chunks = np.flatnonzero(arrivals == number)
+        row, targets = rows.take(chunks), places.take(chunks)
+        sources = places[chunks] = whence.take(row + targets)
+        arrivals[chunks] = when.take(row + sources)
+        tables.append(Table.of(sources, targets, chunks.astype(np.int32)))
+    return Schedule.from_tables(n, len(rows), tables[::-1])
+
+
+def without(schedule: Schedule, earlier: Schedule) -> Schedule:
+    """Leaves out what would go to a rank that has sent the same chunk in the `earlier` one."""
+    passed = np.zeros((schedule.ranks, schedule.chunks), bool)
+    for table in _tables(earlier):
+        passed[table.source, table.chunk] = True
+    kept = ((table, ~passed[table.target, table.chunk]) for table in _tables(schedule))
+    tables = (Table(*(column[news] for column in table)) for table, news in kept)
+    return Schedule.from_tables(schedule.ranks, schedule.chunks, tables)

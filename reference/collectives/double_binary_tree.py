@@ -7,9 +7,10 @@ backwards, so that those leaves are its inner nodes and every rank's link has wo
 from __future__ import annotations
 
 from fractions import Fraction
+from itertools import zip_longest
 
-from distcheck.reference.collectives import derive
-from distcheck.reference.collectives.cost import Cost
+from distcheck.reference.collectives import derive, loads
+from distcheck.reference.collectives.cost import Cost, Costs
 from distcheck.reference.collectives.schedule import Schedule, Send
 
 SEGMENTS = 4
@@ -74,3 +75,15 @@ def cost(ranks: int) -> Cost:
     # The busiest rank serves two children, except while a lone leaf is the only level at work.
     lone = SEGMENTS if ranks == 2 else int(ranks == 2 ** _height(ranks))
     return Cost(2 * rounds, Fraction(2 * rounds - lone, SEGMENTS), 2 * (ranks - 1))
+
+
+def other_costs(n: int) -> Costs:
+    """A broadcast is the handover of half a buffer, and then half of an all-reduce."""
+    whole, trees = cost(n), []
+    for half, tree in enumerate(_trees(n)):
+        upward, downward = loads.of_a_tree(n, tree, range(half, n, 2))
+        trees.append([links for links in upward + downward if any(x.all_gather for x in links)])
+    return Costs(
+        Cost(whole.rounds // 2 + 1, Fraction(whole.volume + 1, 2), n - 1),
+        *loads.costs(n, [[*a, *b] for a, b in zip_longest(*trees, fillvalue=())]),
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from distcheck.reference.collectives.derive import Pair
@@ -13,6 +14,16 @@ class Goal(NamedTuple):
     """The chunks that a rank starts with, each holding its own contribution."""
     end: Callable[[int], dict[int, int]]
     """The chunks that it must end with, and whose contributions: bit r stands for rank r."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """That a schedule meets its goal."""
+
+    depth: int
+    """The most reductions that any contribution passes through. It sets the error bound."""
+    same_order: bool
+    """Whether all ranks add up a chunk in the same order, so that floats agree bit for bit."""
 
 
 def goal_of(collective: str, ranks: int, chunks: int, root: int, pairs: Sequence[Pair]) -> Goal:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 
-from distcheck.reference.collectives import binomial_tree, derive, ring
-from distcheck.reference.collectives.cost import Cost, doublings
+from distcheck.reference.collectives import binomial_tree, derive, loads, ring
+from distcheck.reference.collectives.cost import Cost, Costs, doublings
 from distcheck.reference.collectives.schedule import Schedule, Send
 
 
@@ -60,3 +60,19 @@ def cost(ranks: int, per_node: int | None = None) -> Cost:
     leaders = _leaders(ranks, per_node)
     steps = 2 * doublings(leaders.step)
     return Cost(steps, steps, 2 * (ranks - len(leaders))) + ring.cost(len(leaders))
+
+
+def other_costs(n: int, per_node: int | None = None) -> Costs:
+    """In the ring, a node's chunks are passed on for as long as a node still waits for them."""
+    leaders = _leaders(n, per_node)
+    sizes = [min(leaders.step, n - leader) for leader in leaders]
+    m, waiting = len(sizes), [n - size for size in sizes]
+    rounds, downward = loads.of_a_tree(n, _down(n, leaders), range(n))
+    for lap in range(m - 1):
+        rounds.append([])
+        for node, size in enumerate(sizes):
+            source, target = (node + lap) % m, (node + lap + 1) % m
+            rounds[-1].append(loads.Load(source, target, size, size * waiting[node]))
+            waiting[node] -= sizes[target]
+    steps = m - 1 + doublings(leaders.step)
+    return Costs(Cost(steps, steps, n - 1), *loads.costs(n, rounds + downward))

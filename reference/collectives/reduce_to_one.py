@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
+
 from distcheck.reference.collectives import derive
-from distcheck.reference.collectives.cost import Cost
+from distcheck.reference.collectives.cost import Cost, Costs
 from distcheck.reference.collectives.schedule import Schedule
 
 
@@ -27,3 +29,9 @@ def all_reduce(ranks: int) -> Schedule:
 def cost(ranks: int) -> Cost:
     """2 rounds, and 2(n - 1) buffers."""
     return Cost(2 if ranks > 1 else 0, 2 * (ranks - 1), 2 * (ranks - 1))
+
+
+def other_costs(n: int) -> Costs:
+    """In an all-to-all, every other rank sends n - 1 chunks to the centre, and gets as many."""
+    chunks = Fraction(2 * (n - 1) ** 2, n * n)
+    return Costs(Cost(1, n - 1, n - 1), Cost(2, n - 1, n - 1), Cost(2, chunks, chunks))

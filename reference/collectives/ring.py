@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from fractions import Fraction
 
-from distcheck.reference.collectives.cost import Cost
-from distcheck.reference.collectives.schedule import Schedule, Send
+import numpy as np
+
+from distcheck.reference.collectives import derive
+from distcheck.reference.collectives.cost import Cost, Costs
+from distcheck.reference.collectives.schedule import Schedule, Send, Table
 
 
 def _lap(ranks: int, *, first: int, reduce: bool) -> Schedule:
     """Rank r starts chunk r + `first` round the ring, then passes on whatever it last received."""
-    rounds = tuple(
-        tuple(Send(r, (r + 1) % ranks, (r + first - step) % ranks, reduce) for r in range(ranks))
+    r = np.arange(ranks)
+    rounds = (
+        Table.of(r, (r + 1) % ranks, (r + first - step) % ranks, reduce=reduce)
         for step in range(ranks - 1)
     )
-    return Schedule(ranks, ranks, rounds)
+    return Schedule.from_tables(ranks, ranks, rounds)
 
 
 def broadcast(ranks: int, root: int) -> Schedule:
@@ -30,8 +34,7 @@ def all_gather(ranks: int) -> Schedule:
 
 def all_reduce(ranks: int) -> Schedule:
     """One lap leaves rank r with the total of chunk r, and a second shares the totals."""
-    totals = _lap(ranks, first=-1, reduce=True)
-    return Schedule(ranks, ranks, totals.rounds + all_gather(ranks).rounds)
+    return derive.chain(_lap(ranks, first=-1, reduce=True), all_gather(ranks))
 
 
 def all_to_all(ranks: int) -> Schedule:
@@ -39,13 +42,20 @@ def all_to_all(ranks: int) -> Schedule:
 
     This is the exception to the ring's rule: passing chunks on would move n/2 times the bytes.
     """
-    rounds = tuple(
-        tuple(Send(r, (r + k) % ranks, r * ranks + (r + k) % ranks) for r in range(ranks))
-        for k in range(1, ranks)
-    )
-    return Schedule(ranks, ranks * ranks, rounds)
+    r = np.arange(ranks)
+    rounds = (Table.of(r, (r + k) % ranks, r * ranks + (r + k) % ranks) for k in range(1, ranks))
+    return Schedule.from_tables(ranks, ranks * ranks, rounds)
 
 
 def cost(ranks: int) -> Cost:
     """2(n - 1) rounds, and 2(n - 1)/n buffers."""
     return Cost(2 * (ranks - 1), Fraction(2 * (ranks - 1), ranks), 2 * (ranks - 1))
+
+
+def other_costs(n: int) -> Costs:
+    """Each takes n - 1 rounds of one chunk."""
+    return Costs(
+        Cost(n - 1, n - 1, n - 1),
+        Cost(n - 1, Fraction(n - 1, n), n - 1),
+        Cost(n - 1, Fraction(n - 1, n * n), Fraction(n - 1, n)),
+    )

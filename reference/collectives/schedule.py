@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from distcheck.reference.collectives.arguments import Array
 
 T = TypeVar("T")
 
@@ -18,17 +23,48 @@ class Send(NamedTuple):
     reduce: bool = False
 
 
+class Table(NamedTuple):
+    """The sends of one round, with an array for each field. Millions of them fit."""
+
+    source: Array
+    target: Array
+    chunk: Array
+    reduce: Array
+
+    @classmethod
+    def of(cls, source: Array, target: Array, chunk: Array, *, reduce: bool = False) -> Table:
+        return cls(source, target, chunk, np.full(len(chunk), reduce))
+
+    def sends(self) -> tuple[Send, ...]:
+        return tuple(map(Send._make, zip(*(column.tolist() for column in self), strict=True)))
+
+
 @dataclass(frozen=True, init=False)
 class Schedule:
     """Rounds of sends. Those of one round happen at once: each reads the state before it."""
 
     ranks: int
     chunks: int
-    rounds: tuple[tuple[Send, ...], ...]
+    rounds: tuple[tuple[Send, ...], ...] = functools.cached_property(  # type: ignore[assignment]
+        lambda self: tuple(table.sends() for table in self.tables)
+    )
 
     def __init__(self, ranks: int, chunks: int, rounds: Iterable[Iterable[Send]]) -> None:
         """Any iterables will do for `rounds`, and a plain tuple for a `Send`."""
         vars(self).update(ranks=ranks, chunks=chunks, rounds=tuple(map(_round, rounds)))
+
+    @classmethod
+    def from_tables(cls, ranks: int, chunks: int, tables: Iterable[Table]) -> Schedule:
+        """Leaves out the empty ones. Its `rounds` are made only if someone asks for them."""
+        schedule, kept = cls.__new__(cls), tuple(table for table in tables if table.chunk.size)
+        vars(schedule).update(ranks=ranks, chunks=chunks, _tables=kept)
+        return schedule
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        """Empty unless it was made from them."""
+        found: tuple[Table, ...] = vars(self).get("_tables", ())
+        return found
 
 
 def _round(sends: Iterable[Send]) -> tuple[Send, ...]:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
 
-from distcheck.reference.collectives import arguments
+from distcheck.reference.collectives import arguments, bulk, symbols
 from distcheck.reference.collectives.derive import Pair
-from distcheck.reference.collectives.goals import Goal, goal_of
+from distcheck.reference.collectives.goals import Goal, Proof, goal_of
 from distcheck.reference.collectives.schedule import Schedule, Send, step
-
-_MOST_NAMED = 6
+from distcheck.reference.collectives.symbols import Symbol
 
 
 class ScheduleError(ValueError):
@@ -30,26 +27,6 @@ class ScheduleError(ValueError):
         super().__init__(message)
         self.rank, self.chunk = rank, chunk
         self.missing, self.doubled = tuple(missing), tuple(doubled)
-
-
-@dataclass(frozen=True)
-class Proof:
-    depth: int
-    """The most reductions that any contribution passes through. It sets the error bound."""
-    same_order: bool
-    """Whether all ranks add up a chunk in the same order, so that floats agree bit for bit."""
-
-
-class _Symbol(NamedTuple):
-    """What a chunk holds. A set of ranks is an integer, in which bit r stands for rank r."""
-
-    present: int
-    doubled: int = 0
-    doubled_in: int = 0
-    """The first round in which a contribution met itself."""
-    depth: int = 0
-    tree: int = 0
-    """A hash of the order of its reductions."""
 
 
 def verify(
@@ -71,23 +48,18 @@ def verify(
         goal = goal_of(collective, ranks, chunks, root, pairs)
     except ValueError as error:
         raise ScheduleError(str(error)) from None
-    held = [dict.fromkeys(goal.start(r), _Symbol(1 << r, tree=r)) for r in range(ranks)]
+    if schedule.tables and (proof := bulk.prove(schedule.tables, collective, ranks, chunks, goal)):
+        return proof
+    held = [dict.fromkeys(goal.start(r), symbols.contribution(r)) for r in range(ranks)]
     for number, sends in enumerate(schedule.rounds, 1):
         _, targets, places = _columns(sends, number, ranks, chunks)
         try:
             if len({*zip(targets, places, strict=True)}) < len(sends):
                 _require_no_race(sends, number, held)
-            step(sends, held, functools.partial(_combine, number))
+            step(sends, held, functools.partial(symbols.combine, number=number))
         except KeyError:
             raise _not_held(sends, number, held) from None
     return _conclude(schedule, goal, held)
-
-
-def _combine(number: int, a: _Symbol, b: _Symbol) -> _Symbol:
-    doubled = a.doubled | b.doubled | a.present & b.present
-    doubled_in = min(a.doubled_in or number, b.doubled_in or number) if doubled else 0
-    tree = hash((a.tree, b.tree) if a.tree < b.tree else (b.tree, a.tree))
-    return _Symbol(a.present | b.present, doubled, doubled_in, max(a.depth, b.depth) + 1, tree)
 
 
 def _columns(sends: Sequence[Send], number: int, ranks: int, chunks: int) -> list[Sequence[int]]:
@@ -105,7 +77,7 @@ def _columns(sends: Sequence[Send], number: int, ranks: int, chunks: int) -> lis
     return columns
 
 
-def _require_no_race(sends: Sequence[Send], number: int, held: list[dict[int, _Symbol]]) -> None:
+def _require_no_race(sends: Sequence[Send], number: int, held: list[dict[int, Symbol]]) -> None:
     """Reductions into one chunk may arrive in any order. A store must not depend on the order."""
     earliest: dict[tuple[int, int], Send] = {}
     for send in sends:
@@ -122,7 +94,7 @@ def _require_no_race(sends: Sequence[Send], number: int, held: list[dict[int, _S
             )
 
 
-def _not_held(sends: Sequence[Send], number: int, held: list[dict[int, _Symbol]]) -> ScheduleError:
+def _not_held(sends: Sequence[Send], number: int, held: list[dict[int, Symbol]]) -> ScheduleError:
     uses = [(s.source, s.chunk, "sends") for s in sends]
     uses += [(s.target, s.chunk, "reduces into") for s in sends if s.reduce]
     rank, chunk, verb = next(use for use in uses if use[1] not in held[use[0]])
@@ -130,8 +102,8 @@ def _not_held(sends: Sequence[Send], number: int, held: list[dict[int, _Symbol]]
     return ScheduleError(message, rank, chunk)
 
 
-def _conclude(schedule: Schedule, goal: Goal, held: list[dict[int, _Symbol]]) -> Proof:
-    depth, same_order, nothing = 0, True, _Symbol(0)
+def _conclude(schedule: Schedule, goal: Goal, held: list[dict[int, Symbol]]) -> Proof:
+    depth, same_order, nothing = 0, True, Symbol(0)
     trees: dict[int, int] = {}
     for rank, chunks in enumerate(held):
         for chunk, due in goal.end(rank).items():
@@ -143,38 +115,18 @@ def _conclude(schedule: Schedule, goal: Goal, held: list[dict[int, _Symbol]]) ->
     return Proof(depth, same_order)
 
 
-def _explain(schedule: Schedule, rank: int, chunk: int, symbol: _Symbol, due: int) -> ScheduleError:
-    missing, doubled, foreign = (
-        [r for r in range(schedule.ranks) if bits >> r & 1]
-        for bits in (due & ~symbol.present, symbol.doubled, symbol.present & ~due)
-    )
-    faults = [
-        (missing, "missing"),
-        (doubled, f"doubled, first in round {symbol.doubled_in}"),
-        (foreign, "there by mistake"),
-    ]
-    found = "; ".join(f"{_contributions(ranks)} {fault}" for ranks, fault in faults if ranks)
+def _explain(schedule: Schedule, rank: int, chunk: int, symbol: Symbol, due: int) -> ScheduleError:
     arrivals = [
         f"{_arrival(send)} in round {number}"
         for number, sends in enumerate(schedule.rounds, 1)
         for send in sends
         if (send.target, send.chunk) == (rank, chunk)
     ]
-    history = _some(arrivals) or "nothing"
-    message = f"rank {rank}, chunk {chunk}: {found}. It received {history}"
+    history = symbols.some(arrivals) or "nothing"
+    message = f"rank {rank}, chunk {chunk}: {symbols.discrepancy(symbol, due)}. It received {history}"
+    missing, doubled = map(symbols.members, (due & ~symbol.present, symbol.doubled))
     return ScheduleError(message, rank, chunk, missing, doubled)
-
-
-def _contributions(ranks: list[int]) -> str:
-    if len(ranks) == 1:
-        return f"the contribution of rank {ranks[0]} is"
-    return f"the contributions of ranks {_some(list(map(str, ranks)))} are"
 
 
 def _arrival(send: Send) -> str:
     return f"a {'reduce' if send.reduce else 'store'} from rank {send.source}"
-
-
-def _some(items: list[str]) -> str:
-    more = len(items) - _MOST_NAMED
-    return ", ".join(items[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
