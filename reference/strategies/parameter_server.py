@@ -27,9 +27,9 @@ class ParameterServerExtended(StrategyExtended):
         self._next_server: Iterator[str] = itertools.cycle(self.parameter_devices)
 
     def create_variable(self, declaration: Declaration, initial: Array) -> Variable:
-        """Scalars stay whole. Where rows do not divide, the first shards have one more."""
+        """Scalars and empty ones stay whole. If rows do not divide, the first shards get more."""
         count = 1
-        if self.partitioner and initial.ndim:
+        if self.partitioner and initial.ndim and initial.size:
             count = min(self.partitioner(initial), len(initial))
         if count <= 1:
             return self._place(declaration, initial)

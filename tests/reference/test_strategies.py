@@ -158,3 +158,12 @@ def test_a_strategy_runs_the_algorithm_that_it_is_given(monkeypatch, algorithm):
     assert [x.numpy().tolist() for x in results] == [[0, 5, 10, 15, 20]] * 5
     used = ("broadcast", "all_gather", "all_reduce")
     assert ran == [collectives.schedule_for(algorithm, 5, name) for name in used]
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (4, 0)])
+def test_a_variable_without_elements_is_not_sharded(shape):
+    strategy = tf.distribute.ParameterServerStrategy(1, 2)
+    strategy.extended.partitioner = tf.distribute.experimental.partitioners.MinSizePartitioner(8, 2)
+    with strategy.scope():
+        variable = tf.Variable(np.zeros(shape))
+    assert (variable.numpy().shape, hasattr(variable, "variables")) == (shape, False)
