@@ -84,7 +84,8 @@ def predict_cost(algorithm: str, ranks: int, collective: str = "all_reduce") -> 
         raise ValueError("the cost of a permute depends on its pairs: use count_cost")
     if collective == "all_reduce" or ranks == 1:
         return module.cost(ranks)
-    return module.other_costs(ranks)._asdict()[_MIRRORED.get(collective, collective)]
+    cost: Cost = getattr(module.other_costs(ranks), _MIRRORED.get(collective, collective))
+    return cost
 
 
 def _build(

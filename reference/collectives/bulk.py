@@ -55,9 +55,7 @@ class _Cells:
         return self._conclude() if all(map(self._step, tables)) else None
 
     def _step(self, table: Table) -> bool:
-        sources, targets = (
-            rank.astype(np.intp) * self._chunks + table.chunk for rank in table[:2]
-        )
+        sources, targets = (rank.astype(np.intp) * self._chunks + table.chunk for rank in table[:2])
         present, depth, tree = self._present[sources], self._depth[sources], self._tree[sources]
         turns = list(_in_turn(targets))
         if (depth < 0).any() or (len(turns) > 1 and not table.reduce.all()):
@@ -90,7 +88,7 @@ class _Cells:
 
 
 def _in_turn(targets: Array) -> Iterator[Array]:
-    """Yields the sends that are the first to arrive at their cell, then the second ones, and so on."""
+    """Yields the sends that arrive first at their cell, then the second ones, and so on."""
     order = np.argsort(targets, kind="stable")
     starts = np.flatnonzero(np.diff(targets[order], prepend=-1))
     ends = np.append(starts[1:], len(order))

@@ -51,10 +51,12 @@ def count_cost(schedule: Schedule) -> Cost:
     """Counts the rounds and bytes of any schedule."""
     rounds = volume = traffic = 0
     for sources, targets in _ends(schedule):
-        if (moves := sources != targets).any():
+        if not (moves := sources != targets).all():
+            sources, targets = sources[moves], targets[moves]
+        if sources.size:
             rounds += 1
-            volume += max(int(np.bincount(ranks, moves).max()) for ranks in (sources, targets))
-            traffic += int(np.count_nonzero(moves))
+            volume += max(int(np.bincount(ranks).max()) for ranks in (sources, targets))
+            traffic += sources.size
     chunks = max(schedule.chunks, 1)  # A permutation may move nothing.
     return Cost(rounds, Fraction(volume, chunks), Fraction(traffic, chunks))
 

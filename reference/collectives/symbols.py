@@ -39,7 +39,10 @@ def discrepancy(symbol: Symbol, due: int) -> str:
     """Says how it departs from holding each of `due` once. Empty if it does not."""
     faults = [
         (due & ~symbol.present, "missing"),
-        (symbol.doubled, "doubled" + f", first in round {symbol.doubled_in}" * bool(symbol.doubled_in)),
+        (
+            symbol.doubled,
+            "doubled" + f", first in round {symbol.doubled_in}" * bool(symbol.doubled_in),
+        ),
         (symbol.present & ~due, "there by mistake"),
     ]
     return "; ".join(f"{_contributions(members(ranks))} {what}" for ranks, what in faults if ranks)

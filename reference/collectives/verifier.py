@@ -123,7 +123,9 @@ def _explain(schedule: Schedule, rank: int, chunk: int, symbol: Symbol, due: int
         if (send.target, send.chunk) == (rank, chunk)
     ]
     history = symbols.some(arrivals) or "nothing"
-    message = f"rank {rank}, chunk {chunk}: {symbols.discrepancy(symbol, due)}. It received {history}"
+    message = (
+        f"rank {rank}, chunk {chunk}: {symbols.discrepancy(symbol, due)}. It received {history}"
+    )
     missing, doubled = map(symbols.members, (due & ~symbol.present, symbol.doubled))
     return ScheduleError(message, rank, chunk, missing, doubled)
 

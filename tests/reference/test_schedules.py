@@ -6,6 +6,7 @@ import itertools
 import math
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
 from distcheck.reference.collectives import (
@@ -13,6 +14,7 @@ from distcheck.reference.collectives import (
     Schedule,
     ScheduleError,
     Send,
+    bulk,
     count_cost,
     hierarchical,
     predict_cost,
@@ -21,6 +23,8 @@ from distcheck.reference.collectives import (
     verify,
 )
 from distcheck.reference.collectives.arguments import COLLECTIVES
+from distcheck.reference.collectives.goals import goal_of
+from distcheck.reference.collectives.schedule import Table
 
 
 @pytest.fixture(autouse=True)
@@ -32,9 +36,7 @@ def _no_garbage_collection():
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_all_reduce_is_proven_and_costs_what_is_predicted(algorithm):
-    # These take millions of sends for 1,024 ranks. `distcheck kernels` proves them there too.
-    large = 256 if algorithm in ("ring", "halving_doubling", "bruck") else 1024
-    for ranks in [*range(1, 65), large]:
+    for ranks in [*range(1, 65), 1024]:
         schedule = schedule_for(algorithm, ranks)
         assert verify(schedule).same_order
         assert count_cost(schedule) == predict_cost(algorithm, ranks)
@@ -68,6 +70,45 @@ def test_rounds_bytes_and_depth_are_as_stated(algorithm, on_16, on_100_000):
     rounds, volume = on_100_000
     seconds = predict_cost(algorithm, 100_000).seconds(size=1e6, latency=1e-5, bandwidth=1e9)
     assert math.isclose(seconds, rounds * 1e-5 + volume * 1e-3)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_other_collectives_cost_what_is_predicted(algorithm):
+    for collective, ranks in itertools.product(COLLECTIVES[1:-1], [*range(1, 20), 31, 32, 33, 100]):
+        counted = count_cost(schedule_for(algorithm, ranks, collective))
+        assert predict_cost(algorithm, ranks, collective) == counted, (collective, ranks)
+    with pytest.raises(ValueError, match="depends on its pairs"):
+        predict_cost(algorithm, 4, "permute")
+
+
+def outcome(schedule, collective):
+    try:
+        return verify(schedule, collective)
+    except ScheduleError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES[:-1])
+def test_the_proof_in_bulk_agrees_with_the_one_send_by_send(collective):
+    random = np.random.default_rng(0)
+    for algorithm, change in itertools.product(ALGORITHMS, range(40)):
+        good = schedule_for(algorithm, 5, collective)
+        tables = [Table(*map(np.array, zip(*sends, strict=True))) for sends in good.rounds]
+        if change:
+            field, limit = random.choice([(0, 6), (1, 6), (2, good.chunks + 1), (3, 2)])
+            column = tables[random.integers(len(tables))][field]
+            column[random.integers(len(column))] = random.integers(limit)
+        tabled = Schedule.from_tables(5, good.chunks, tables)
+        assert outcome(tabled, collective) == outcome(dataclasses.replace(tabled), collective)
+        goal = goal_of(collective, 5, good.chunks, 0, ())
+        assert change or bulk.prove(tables, collective, 5, good.chunks, goal)
+
+
+def test_the_proof_in_bulk_tells_orders_apart():
+    sources, targets = np.transpose(list(itertools.permutations(range(3), 2)))
+    everyone = Table.of(sources, targets, np.zeros(6, int), reduce=True)
+    proof = bulk.prove([everyone], "all_reduce", 3, 1, goal_of("all_reduce", 3, 1, 0, ()))
+    assert (proof.depth, proof.same_order) == (2, False)
 
 
 def test_only_leaders_talk_across_nodes():
