@@ -94,6 +94,17 @@ def outputs(
     return given
 
 
+def output(out: Array | None, value: Array, shape: Shape, dtype: DType) -> Array:
+    """Likewise, for a process that has one rank."""
+    if out is None:
+        return np.empty(shape, dtype)
+    if type(out) is np.ndarray and out.shape == shape and out.dtype == dtype:
+        flags = out.flags
+        if flags.writeable and flags.c_contiguous and not np.may_share_memory(out, value):
+            return out
+    return outputs([out], [value], [(shape, dtype)])[0]
+
+
 def _require_apart(out: Sequence[Array], inputs: Sequence[Array]) -> None:
     # Arrays that own their memory overlap only themselves, which saves trying every pair.
     owners = all(array.flags.owndata for array in [*inputs, *out])

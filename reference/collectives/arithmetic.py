@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ OPS: dict[str, np.ufunc] = {
 
 @dataclass(frozen=True)
 class Arithmetic:
+    op: str
     combine: np.ufunc
     is_mean: bool
     result: DType
@@ -33,10 +35,14 @@ class Arithmetic:
 
 
 def arithmetic(op: str, dtype: DType) -> Arithmetic:
-    combine = OPS[arguments.choice("op", op, OPS)]
+    return _arithmetic(arguments.choice("op", op, OPS), dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _arithmetic(op: str, dtype: DType) -> Arithmetic:
     if dtype.kind not in "iufc" and dtype.name != "bfloat16":
         raise TypeError(f"a reduction needs numbers, not {dtype}")
     integers = dtype.kind in "iu"
     result = np.dtype("float64") if integers and op == "mean" else dtype
     wide = np.dtype("float32") if dtype.itemsize == 2 and not integers else result
-    return Arithmetic(combine, op == "mean", result, wide.newbyteorder("="))
+    return Arithmetic(op, OPS[op], op == "mean", result, wide.newbyteorder("="))

@@ -5,17 +5,25 @@ Importing this module needs no MPI. Calling it needs mpi4py, the extra `distchec
 
 from __future__ import annotations
 
+import functools
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from distcheck.reference.collectives import arguments, operations, sparse
+from distcheck.reference.collectives import arguments, operations, sparse, windows
+from distcheck.reference.collectives.arguments import Array, DType, Shape
+from distcheck.reference.collectives.arithmetic import Arithmetic, arithmetic
 from distcheck.reference.collectives.plans import Chunks
 from distcheck.reference.collectives.schedule import Schedule, step
 
 T = TypeVar("T")
+
+_USUAL = "ring"
+"""The schedule of `auto`: between nodes, and for the collectives that have no tuned path."""
+_NOT_TUNED = bytes(16)
 
 
 def over_mpi(
@@ -23,7 +31,8 @@ def over_mpi(
     comm: Any,
     value: Any,
     *args: Any,
-    algorithm: str | Schedule = "ring",
+    algorithm: str | Schedule = "auto",
+    out: Array | None = None,
     **kwargs: Any,
 ) -> T:
     """Runs `collective` on this process's `value`, and returns this process's result.
@@ -31,15 +40,92 @@ def over_mpi(
     Every process of `comm` must call it. They compare their arguments first, so a mistake on one
     raises on all instead of hanging the others. For replica groups, pass a `comm.Split`.
     """
-    _require_agreement(comm, collective=getattr(collective, "__name__", None), algorithm=algorithm)
-    run: Any = _sparse if collective is sparse.sparse_all_reduce else _dense
-    result: T = run(collective, comm, value, algorithm, *args, **kwargs)
+    result: Any = None
+    if collective is operations.all_reduce and algorithm == "auto":
+        result = _tuned(comm, value, out, args, kwargs)
+    else:
+        _all_have(comm, _NOT_TUNED)
+    if result is None:
+        _require_agreement(
+            comm, collective=getattr(collective, "__name__", None), algorithm=algorithm
+        )
+        run: Any = _sparse if collective is sparse.sparse_all_reduce else _dense
+        algorithm = _USUAL if algorithm == "auto" else algorithm
+        result = run(collective, comm, value, algorithm, out, *args, **kwargs)
+    return result  # type: ignore[no-any-return]
+
+
+@np.errstate(all="ignore")  # Overflow and NaN are results.
+def _tuned(
+    comm: Any, value: Any, out: Array | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Array | None:
+    """Returns None on all ranks unless all have the same arguments, and those are right."""
+    try:
+        mine = np.asarray(value)
+        how, signature = _signature(mine.shape, mine.dtype, *args, **kwargs)
+        result = arguments.output(out, mine, mine.shape, how.result)
+    except (ValueError, TypeError):
+        _all_have(comm, _NOT_TUNED)
+        return None
+    flat, node = mine.ravel(), comm.Get_attr(_node_key())
+    # The comparison of the signatures is also the barrier behind a small array.
+    offered = node.offer(flat, how.result) if node and node.is_all else None
+    if not _all_have(comm, signature):
+        return None
+    if not node:
+        comm.Set_attr(_node_key(), node := windows.Node(comm))
+    if not node.is_all:
+        result[...] = _across_nodes(node, flat, how, comm.size).reshape(mine.shape)
+    elif result.flags.c_contiguous:
+        node.reduce(flat, result.ravel(), how, offered)
+    else:
+        node.reduce(flat, total := np.empty(len(flat), how.result), how, offered)
+        result[...] = total.reshape(mine.shape)
     return result
 
 
+@functools.lru_cache(maxsize=1024)
+def _signature(shape: Shape, dtype: DType, op: str = "sum") -> tuple[Arithmetic, bytes]:
+    text = repr((shape, dtype.name, dtype.str, str(op)))
+    return arithmetic(op, dtype), hashlib.sha256(text.encode()).digest()[: len(_NOT_TUNED)]
+
+
+def _all_have(comm: Any, signature: bytes) -> bool:
+    """Every call begins with this, whatever its collective, so that none is left waiting."""
+    expected: bytes = signature * comm.size
+    comm.Allgather(signature, everyones := bytearray(expected))
+    return everyones == expected
+
+
+@functools.cache
+def _node_key() -> int:
+    """Under it a communicator keeps its node, until it is freed."""
+    from mpi4py import MPI
+
+    return int(MPI.Comm.Create_keyval(delete_fn=lambda comm, key, node: node.free()))
+
+
+def _across_nodes(node: windows.Node, flat: Array, how: Arithmetic, ranks: int) -> Array:
+    """Each node reduces its own, their first ranks run a schedule, and each tells its node."""
+    op, partial = "sum" if how.is_mean else how.op, how.partial.newbyteorder("=")
+    total = np.empty(len(flat), partial)
+    node.reduce(flat.astype(partial, copy=False), total, arithmetic(op, partial), None)
+    if node.leaders:
+        total = _dense(operations.all_reduce, node.leaders, total, _USUAL, None, op)
+    node.comm.Bcast(total.view(np.uint8))
+    return np.divide(total, ranks, dtype=partial.type) if how.is_mean else total
+
+
 def _dense(
-    collective: Any, comm: Any, value: Any, algorithm: str | Schedule, /, *args: Any, **kwargs: Any
-) -> arguments.Array:
+    collective: Any,
+    comm: Any,
+    value: Any,
+    algorithm: str | Schedule,
+    out: Array | None,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Array:
     mine = _on_all_or_none(comm, lambda: np.asarray(value))
     # A plan reads only the shapes and dtypes of other ranks' arrays, so these take no memory.
     values = [
@@ -50,7 +136,8 @@ def _dense(
     plan = _on_all_or_none(comm, lambda: operations.plan_of(collective)(values, *args, **kwargs))
     _require_agreement(comm, **{k: v for k, v in vars(plan).items() if k != "inputs"})
     schedule = plan.schedule(algorithm)
-    result = np.empty(plan.shapes[comm.rank], plan.dtype)
+    shape = plan.shapes[comm.rank]
+    result = _on_all_or_none(comm, lambda: arguments.output(out, mine, shape, plan.dtype))
     with np.errstate(all="ignore"):
         held = _execute(comm, schedule, plan.cut(comm.rank, schedule.chunks), plan.combine)
         plan.join(comm.rank, held, result)
@@ -58,11 +145,13 @@ def _dense(
 
 
 def _sparse(
-    _: Any, comm: Any, value: Any, algorithm: str | Schedule, /, op: str = "sum"
+    _: Any, comm: Any, value: Any, algorithm: str | Schedule, out: None, /, op: str = "sum"
 ) -> sparse.Sparse:
     mine = _on_all_or_none(comm, lambda: sparse.checked(value, op, comm.rank))
     _require_agreement(comm, op=op)
-    indices, rows = (_dense(operations.all_gather, comm, part, algorithm) for part in mine)
+    if any(comm.allgather(out is not None)):
+        raise TypeError("sparse_all_reduce takes no out: the size of its result is not known")
+    indices, rows = (_dense(operations.all_gather, comm, part, algorithm, None) for part in mine)
     return sparse.merge(sparse.Sparse(indices, rows), op, comm.size)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distcheck.reference.collectives import algorithms, arguments, plans
+from distcheck.reference.collectives import algorithms, arguments, plans, small
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.schedule import Schedule, execute
 
@@ -28,6 +28,8 @@ def all_reduce(
 
     Results keep the dtype of the inputs, except that the mean of integers is float64.
     """
+    if algorithm == "auto" and (results := small.all_reduce(values, op, out)):
+        return results
     return _run(plans.AllReduce(values, op), algorithm, out)
 
 

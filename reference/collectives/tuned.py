@@ -8,21 +8,23 @@ every thread count gives the same bits.
 
 from __future__ import annotations
 
+import functools
 import math
-import os
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from distcheck.reference.collectives.arguments import Array, Shape
+from distcheck.reference.collectives import threads
+from distcheck.reference.collectives.arguments import Array, DType, Shape
 from distcheck.reference.collectives.arithmetic import Arithmetic
 
-BLOCK_BYTES = 1 << 20
-BYTES_PER_THREAD = 4 << 20
-"""A thread repays its start when it gets this much input. docs/kernels.md has the measurement."""
-MOST_THREADS = 8
+BLOCK_BYTES = 1 << 19
+LINE_BYTES = 64
+"""Of a cache line."""
+
+_local = threading.local()
 
 Block = tuple[Any, ...]
 """An index into an array."""
@@ -35,32 +37,8 @@ def reduce_into(outputs: Sequence[Array], inputs: Sequence[Array], how: Arithmet
     views = _in_memory_order([*inputs, *outputs])
     inputs, outputs = views[: len(inputs)], views[len(inputs) :]
     blocks = _blocks(inputs[0].shape, BLOCK_BYTES // how.wide.itemsize)
-    threads = min(thread_count(inputs[0].nbytes * len(inputs)), len(blocks))
-    # Threads take blocks from one iterator, so a core that is busy elsewhere holds nobody up.
-    work = iter(blocks), outputs, inputs, how
-    if threads == 1:
-        _reduce_blocks(*work)
-        return
-    with ThreadPoolExecutor(threads - 1) as pool:
-        helpers = [pool.submit(_reduce_blocks, *work) for _ in range(threads - 1)]
-        _reduce_blocks(*work)
-        for helper in helpers:
-            helper.result()
-
-
-def thread_count(size: int) -> int:
-    """How many threads share `size` bytes of input. DISTCHECK_THREADS stands in for the cores."""
-    if size < 2 * BYTES_PER_THREAD:
-        return 1
-    if setting := os.environ.get("DISTCHECK_THREADS"):
-        if not setting.isdecimal() or int(setting) < 1:
-            raise ValueError(f"DISTCHECK_THREADS must be a positive whole number, not {setting!r}")
-        return min(int(setting), size // BYTES_PER_THREAD)
-    return min(cores(), MOST_THREADS, size // BYTES_PER_THREAD)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = min(threads.count_for(inputs[0].nbytes * len(inputs)), len(blocks))
+    threads.share_out(functools.partial(_deliver, outputs, inputs, how), blocks, count)
 
 
 def _in_memory_order(arrays: list[Array]) -> list[Array]:
@@ -83,23 +61,38 @@ def _blocks(shape: Shape, most: int) -> list[Block]:
     return [(slice(start, start + rows),) for start in range(0, shape[0], rows)]
 
 
-def _reduce_blocks(
-    blocks: Iterable[Block], outputs: Sequence[Array], inputs: Sequence[Array], how: Arithmetic
+@np.errstate(all="ignore")  # Overflow and NaN are results. The setting is per thread.
+def _deliver(
+    outputs: Sequence[Array], inputs: Sequence[Array], how: Arithmetic, block: Block
 ) -> None:
-    combine, wide = how.combine, how.wide.type
-    with np.errstate(all="ignore"):  # Overflow and NaN are results. The setting is per thread.
-        for block in blocks:
-            first = outputs[0][block]
-            total = first if first.dtype == how.wide else np.empty(first.shape, wide)
-            if len(inputs) == 1:
-                total[...] = inputs[0][block]
-            else:
-                combine(inputs[0][block], inputs[1][block], out=total, dtype=wide)
-            for array in inputs[2:]:
-                combine(total, array[block], out=total, dtype=wide)
-            if how.is_mean:
-                total /= len(inputs)
-            if total is not first:
-                first[...] = total
-            for output in outputs[1:]:
-                output[block] = first
+    """The total is made aside: unlike a ufunc, a copy writes memory without first reading it."""
+    operands = [array[block] for array in inputs]
+    total = _scratch(operands[0].shape, how.result)
+    reduce_block(total, operands, how)
+    for output in outputs:
+        output[block] = total
+
+
+def _scratch(shape: Shape, dtype: DType) -> Array:
+    """This thread's own, which stays in its cache, and starts on a line of that."""
+    if not hasattr(_local, "memory"):
+        memory = np.empty(BLOCK_BYTES + LINE_BYTES, np.uint8)
+        _local.memory = memory[-memory.ctypes.data % LINE_BYTES :]
+    return np.ndarray(shape, dtype, _local.memory)
+
+
+def reduce_block(out: Array, inputs: Sequence[Array], how: Arithmetic) -> None:
+    combine, wide = how.combine, how.wide
+    total = out if out.dtype == wide else np.empty(out.shape, wide)
+    if len(inputs) == 1:
+        total[...] = inputs[0]
+    elif inputs[0].dtype == wide:
+        combine(inputs[0], inputs[1], out=total)
+    else:
+        combine(inputs[0], inputs[1], out=total, dtype=wide.type)
+    for array in inputs[2:]:
+        combine(total, array, out=total)
+    if how.is_mean:
+        total /= len(inputs)
+    if total is not out:
+        out[...] = total

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import math
 import re
+import threading
 import tracemalloc
 import zlib
 
@@ -16,7 +17,7 @@ from distcheck.conformance.checks.support.samples import numpy_dtype
 from distcheck.conformance.kernels.cases import DTYPES, OPS
 from distcheck.conformance.kernels.samples import LAYOUTS, Sample, arrange
 from distcheck.reference import collectives as c
-from distcheck.reference.collectives import tuned
+from distcheck.reference.collectives import threads, tuned
 
 EVERY_ALGORITHM = ("auto", *c.ALGORITHMS)
 
@@ -208,6 +209,30 @@ def test_bad_arguments_are_refused_before_anything_is_written(algorithm):
             c.sparse_all_reduce([value], algorithm=algorithm)
 
 
+def test_the_short_cut_for_small_calls_changes_no_result_and_no_refusal():
+    x, y, frozen = (
+        np.array([1e38, 2, 3], "float32") * 3,
+        np.ones(3, "float32"),
+        np.zeros(3, "float32"),
+    )
+    frozen.flags.writeable = False
+    spare, other = np.zeros(3, "float32"), np.zeros(3, "float32")
+    inputs = [x, y, y[::-1], spare[:], np.asarray(memoryview(spare)), np.ones(3), y[:1], [1, 2, 3]]
+    outputs = [other, spare, spare[:], x, y, frozen, np.zeros(3), np.zeros((1, 3), "float32"), None]
+
+    def outcome(*arguments, **options):
+        try:
+            return [result.tobytes() for result in c.all_reduce(*arguments, **options)]
+        except ValueError as error:
+            return str(error)
+
+    for value, last, op in itertools.product(inputs, outputs, ["sum", "max", "SUM"]):
+        short = outcome([x, value], op, out=[spare, last])
+        spare[:] = 0
+        assert short == outcome((x, value), op, out=(spare, last))  # Tuples take the long way.
+        spare[:] = 0
+
+
 def test_the_signature_of_all_reduce_is_fixed():
     signature = inspect.signature(c.all_reduce)
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
@@ -218,14 +243,15 @@ def test_the_signature_of_all_reduce_is_fixed():
 @pytest.mark.parametrize("layout", ["C order", "Fortran order", "mixed layouts"])
 def test_the_tuned_path_gives_the_same_bits_on_any_thread_count(monkeypatch, dtype, layout):
     monkeypatch.setattr(tuned, "BLOCK_BYTES", 256)
-    monkeypatch.setattr(tuned, "BYTES_PER_THREAD", 256)
+    monkeypatch.setattr(tuned, "_local", threading.local())
+    monkeypatch.setattr(threads, "BYTES_PER_THREAD", 256)
     columns, index = Sample(5, (3, 7, 101), dtype, "mean").draw()
     values = [arrange(row[index], layout, rank) for rank, row in enumerate(columns)]
     due, bound = c.exact(columns, "mean")[index], c.error_bound(columns, "mean")[index]
     found = set()
-    for threads in (1, 2, 3, 7):
-        monkeypatch.setenv("DISTCHECK_THREADS", str(threads))
-        assert tuned.thread_count(5 * values[0].nbytes) == threads
+    for count in (1, 2, 3, 7):
+        monkeypatch.setenv("DISTCHECK_THREADS", str(count))
+        assert threads.count_for(5 * values[0].nbytes) == count
         out = [arrange(np.zeros(index.shape, numpy_dtype(dtype)), layout, r) for r in range(5)]
         assert_results(c.all_reduce(values, "mean", out=out), values, [due] * 5, [bound] * 5)
         found |= {result.tobytes() for result in out}

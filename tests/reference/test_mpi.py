@@ -37,6 +37,43 @@ for message, collective, arguments in [
 ]:
     with pytest.raises(ValueError, match=message):
         over_mpi(collective, comm, *arguments)
+mine, out = np.ones(3), np.zeros(3)
+for message, options in [
+    ("algorithm is", {"algorithm": ["auto", "ring"][rank]}),
+    ("overlaps an input", {"out": [out, mine][rank]}),
+    ("writable float64", {"out": [np.zeros(4), out][rank]}),
+]:
+    with pytest.raises(ValueError, match=message):
+        over_mpi(all_reduce, comm, mine, **options)
+assert not out.any()
+assert over_mpi(all_reduce, comm, mine, out=out) is out and out.tolist() == [2, 2, 2]
+"""
+
+# Slots are used again at once, so a rank that dawdles or hurries must not see another call's data.
+BACK_TO_BACK = """
+import random, sys, time
+import numpy as np
+from mpi4py import MPI
+from distcheck.reference.collectives import all_reduce, mpi, over_mpi, tuned, windows
+
+windows.SMALL_BYTES, windows.BLOCK_BYTES = 256, 1024
+comm, reduce_block = MPI.COMM_WORLD.Dup(), tuned.reduce_block
+dawdling, shared = random.Random(comm.rank), np.random.default_rng(0)
+
+def late(*arguments):
+    time.sleep(dawdling.choice([0, 0, 0.002]))
+    reduce_block(*arguments)
+
+tuned.reduce_block = late
+for _ in range(60):
+    size, op = shared.choice([0, 1, 5, 31, 257, 700]), str(shared.choice(["sum", "mean", "max"]))
+    dtype = shared.choice(["float16", "float32", "int16", ">f8"])
+    values = list(shared.integers(0, 99, (comm.size, size)).astype(dtype))
+    got, due = over_mpi(all_reduce, comm, values[comm.rank], op), all_reduce(values, op)[0]
+    assert got.dtype == due.dtype and np.array_equal(got, due), (size, op, dtype)
+if MPI.get_vendor()[0] == "MPICH":
+    assert comm.Get_attr(mpi._node_key()).is_all == (sys.argv[1] == "1")
+comm.Free()
 """
 
 
@@ -49,4 +86,14 @@ def test_the_built_in_collectives_agree_with_mpis_own(distcheck):
 def test_a_mistake_on_one_rank_raises_on_all(execute, tmp_path):
     command = [*mpi.launcher(2, tmp_path), sys.executable, "-m", "mpi4py", "-c", PROGRAM]
     done = execute(*command, timeout=120)
+    assert done.code == 0, done.out + done.err
+
+
+@pytest.mark.parametrize(("ranks", "nodes"), [(2, 1), (3, 1), (3, 2)])
+def test_the_tuned_path_is_right_call_after_call(execute, tmp_path, monkeypatch, ranks, nodes):
+    monkeypatch.setenv(
+        "MPIR_CVAR_NUM_CLIQUES", str(nodes)
+    )  # MPICH then takes one host for several.
+    program = [sys.executable, "-m", "mpi4py", "-c", BACK_TO_BACK, nodes]
+    done = execute(*mpi.launcher(ranks, tmp_path), *program, timeout=120)
     assert done.code == 0, done.out + done.err
