@@ -33,9 +33,13 @@ class OutOfStepError(BaseException):
 
 
 class KernelFault(Exception):
-    """A kernel has failed a case. `evidence` is labelled lines for the user."""
+    """A kernel has failed a case. `evidence` is labelled lines for the user.
 
-    def __init__(self, what: str, **evidence: str) -> None:
+    `outcome` is a short form, which an expectation can match.
+    """
+
+    def __init__(self, what: str, outcome: str = "", **evidence: str) -> None:
+        self.outcome = outcome or what
         self.evidence = {"Fault": what} | {key.title(): text for key, text in evidence.items()}
 
 

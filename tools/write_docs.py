@@ -8,12 +8,15 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from distcheck.conformance.config import libraries
 from distcheck.conformance.config.deviations import (
     NEWEST_KERAS,
     NEWEST_TENSORFLOW,
     Deviation,
     shipped,
 )
+from distcheck.conformance.config.expectations import Expectation
+from distcheck.conformance.kernels.per_rank.repro import telling_case
 from distcheck.conformance.suite.cases import Case, Check
 from distcheck.conformance.suite.catalogue import built_in
 from distcheck.reports.suite.model import BASES, Basis
@@ -26,6 +29,8 @@ HEADINGS: dict[Basis, str] = {
     "convention": "Unlike the other strategies",
     "equivalence": "Allowed, but unlike one replica",
 }
+
+SUBJECT_OF = {"MPICH": "mpi", "PyTorch": "torch", "TensorFlow": "tensorflow"}
 
 
 def _code(names: list[str]) -> str:
@@ -117,8 +122,39 @@ def deviations() -> str:
     return "\n\n".join(lines) + "\n"
 
 
+def _of_a_library(entry: Expectation) -> str:
+    name = SUBJECT_OF[entry.subjects[0]]
+    command = shlex.join(["distcheck", "repro", name, telling_case(entry).id])
+    return (
+        f"**{', '.join(entry.subjects)}.** {entry.reason}\n\n"
+        f"- Cases: {_code(entry.cases)}\n- Repro: `{command}`"
+    )
+
+
+def of_libraries() -> str:
+    lines = [
+        "# What the libraries lack or get wrong",
+        NOTICE,
+        "These are the records behind [the libraries' results](kernels.md#libraries). Each repro "
+        "prints a script that needs only NumPy, ml_dtypes and the library, and exits 1. For "
+        "another library of the same record, change the subject.",
+        "## Wrong, or different",
+        "These cases have the status `known`. In a release that has mended one, it simply passes.",
+        *map(_of_a_library, libraries.records("known")),
+        "## Lacking",
+        "These cases are not run, and have the status `unsupported`. So have those of a collective "
+        "that a library does not have: on CPUs, TensorFlow has no reduce and no reduce-scatter.",
+        *map(_of_a_library, libraries.records("lacks")),
+    ]
+    return "\n\n".join(lines) + "\n"
+
+
 def pages() -> dict[Path, str]:
-    return {DOCS / "contract.md": contract(), DOCS / "deviations.md": deviations()}
+    return {
+        DOCS / "contract.md": contract(),
+        DOCS / "deviations.md": deviations(),
+        DOCS / "libraries.md": of_libraries(),
+    }
 
 
 if __name__ == "__main__":

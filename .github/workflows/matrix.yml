@@ -24,6 +24,7 @@ jobs:
           - { env: types, python: "3.11" }
           - { env: no-tf, python: "3.13" }
           - { env: openmpi, python: "3.11" }
+          - { env: torch, python: "3.11" }
           - { env: tf, python: "3.11" }
           - { env: py310-tf215-keras2, python: "3.10" }
           - { env: py311-tf218-keras3, python: "3.11" }

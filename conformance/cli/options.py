@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
@@ -29,6 +30,18 @@ def subject(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--gpu", action="store_true", help="put the subject on GPUs, split if too few"
     )
+
+
+def launcher(parser: ArgumentParser) -> None:
+    text = 'starts a process for each rank of a kernel, such as "mpiexec -n {n}"'
+    parser.add_argument("--launcher", type=command, default="", metavar="COMMAND", help=text)
+
+
+def command(text: str) -> str:
+    try:
+        return text if shlex.split(text) else ""
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def keras_fixes(parser: ArgumentParser, text: str) -> None:

@@ -5,9 +5,13 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.kernels import LIBRARIES
 from distcheck.adapters.subjects.capabilities import MODES
 from distcheck.conformance.cli import options
 from distcheck.conformance.config.configuration import Configuration
+from distcheck.conformance.kernels.per_rank import repro as of_kernels
+from distcheck.conformance.kernels.per_rank.cases import find
+from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
 from distcheck.conformance.repro.script import script
 
 
@@ -17,9 +21,14 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--mode", choices=MODES, help="default: the case's first")
     options.subject(parser)
     options.checks(parser)
+    options.launcher(parser)
 
 
 def main(arguments: Namespace) -> int:
+    if arguments.subject in LIBRARIES or arguments.launcher:
+        kernel = KernelSubject.named(arguments.subject, arguments.launcher)
+        print(of_kernels.script(kernel, find(arguments.case)), end="")
+        return 0
     configuration = Configuration.read(arguments.checks)
     subject = configuration.subject(arguments.subject, arguments.replicas, gpu=arguments.gpu)
     cases = {case.mode: case for case in configuration.catalogue.find(arguments.case)}

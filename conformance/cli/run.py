@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from pathlib import Path
 
 from rich.console import Console
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.subjects.builtin import BUILTINS, MAIN_JOB
 from distcheck.adapters.subjects.subject import Subject
-from distcheck.conformance.cli import options
-from distcheck.conformance.config import recording
+from distcheck.conformance.cli import options, result_files
 from distcheck.conformance.config.configuration import Configuration
 from distcheck.conformance.config.numbers import SECONDS, number
-from distcheck.conformance.outputs import files
-from distcheck.conformance.outputs.saving import Output, Outputs
-from distcheck.conformance.outputs.suite import forms
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.runner.schedule import assemble, broad_first, default_jobs, examine
 from distcheck.conformance.suite.selection import ALL, select
-from distcheck.reports.common.text import printable
 from distcheck.reports.suite import terminal
 from distcheck.reports.suite.model import Run
 from distcheck.reports.suite.progress import progress
 
-_JSON, _HTML = Path("distcheck-results.json"), Path("distcheck-report.html")
-
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.description = f"Runs the suite. Unless told otherwise, it writes {_HTML} and {_JSON}."
+    usual = f"{result_files.HTML} and {result_files.JSON}"
+    parser.description = f"Runs the suite. Unless told otherwise, it writes {usual}."
     parser.epilog = "Exit codes: 0 conforms, 1 does not, 2 could not run."
     add = parser.add_argument
     text = f"{options.SUBJECT} (default: the four one-process strategies and their twins)"
@@ -51,24 +43,18 @@ def add_options(parser: ArgumentParser) -> None:
     add("-j", dest="jobs", type=number(int, 1, 256), metavar="N", help=text)
     text = "seconds per case (default: 20, and 5 once the subject has hung)"
     add("--timeout", type=SECONDS, metavar="S", help=text)
-    options.repeated(parser, "--expect", "FILE", "known failures")
-    options.file(parser, "--write-expect", "record this run's failures as known")
     add("--reverse", action="store_true", help="take the cases in reverse order")
-    add("-v", dest="verbose", action="store_true", help="explain every failure, known ones too")
-    options.file(parser, "--json", "write the result file")
-    options.file(parser, "--html", "write the HTML report")
-    options.file(parser, "--junit", "write JUnit XML")
-    options.file(parser, "--markdown", options.MARKDOWN)
+    result_files.add_options(parser)
 
 
 def main(arguments: Namespace) -> int:
-    record: Path | None = arguments.write_expect
-    recorded = [record] if record and not files.is_stream(record) and record.exists() else []
-    configuration = Configuration.read(arguments.checks, arguments.expect + recorded)
+    expect = arguments.expect + result_files.recorded(arguments)
+    configuration = Configuration.read(arguments.checks, expect)
     subjects = _subjects(arguments, configuration)
     areas = arguments.area or [ALL] * arguments.all or ["keras"] * bool(arguments.keras_fixes)
     cases = select(configuration.catalogue, arguments.expression, arguments.mode, areas)
-    outputs = _outputs(arguments, configuration, subjects, recorded)
+    inputs = [*arguments.checks, *configuration.files(subjects)]
+    outputs = result_files.outputs(arguments, configuration.catalogue, inputs)
 
     console = Console(highlight=False)
     examinations: list[Examination] = []
@@ -81,7 +67,7 @@ def main(arguments: Namespace) -> int:
                     subject,
                     configuration,
                     arguments.timeout,
-                    blocking=not record,  # Every failure is about to be known: none blocks.
+                    blocking=not arguments.write_expect,  # Every failure is about to be known.
                     hasty=arguments.exit_first,
                 )
             subject.require_replicas(arguments.replicas, new.description)
@@ -102,10 +88,7 @@ def main(arguments: Namespace) -> int:
                 pool.end_groups(examination.subject)
                 pool.end_groups(examination.twin)
             run = assemble(examinations, cases)
-    if record:
-        print(
-            printable(f"Explain each entry there, and run with --expect {shlex.quote(str(record))}")
-        )
+    result_files.say_what_is_next(arguments)
     return _exit_code(run)
 
 
@@ -116,19 +99,6 @@ def _subjects(arguments: Namespace, configuration: Configuration) -> list[Subjec
     chosen = dict.fromkeys(names or MAIN_JOB)
     subjects = [configuration.subject(name, arguments.replicas, gpu=gpu) for name in chosen]
     return [replace(subject, keras_fixes=arguments.keras_fixes) for subject in subjects]
-
-
-def _outputs(
-    arguments: Namespace, configuration: Configuration, subjects: list[Subject], old: list[Path]
-) -> Outputs[Run]:
-    def record(run: Run) -> str:
-        return recording.updated(old[0] if old else None, run, configuration.catalogue)
-
-    paths = arguments.json, arguments.html, arguments.markdown, arguments.junit
-    wanted = forms(*paths) if any(paths) else forms(_JSON, _HTML, None)
-    wanted.append(Output("Expectations", arguments.write_expect, record, needs_the_end=True))
-    inputs = [*arguments.checks, *arguments.expect, *configuration.files(subjects)]
-    return Outputs(wanted, [file for file in inputs if not (old and files.is_same(file, old[0]))])
 
 
 def _exit_code(run: Run) -> int:

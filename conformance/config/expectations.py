@@ -17,7 +17,7 @@ from distcheck.adapters.errors import CannotRun, suggest
 from distcheck.adapters.subjects.capabilities import MODES
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.config.toml_files import Strings, Table, one_of, read_toml, validate
-from distcheck.conformance.suite.cases import Case
+from distcheck.conformance.suite.cases import Case, Check
 from distcheck.conformance.suite.catalogue import Catalogue
 
 FORMAT = 1
@@ -38,7 +38,7 @@ class Expectation(Table):
     """An empty list or range puts no limit."""
 
     cases: Strings = Field(min_length=1)
-    """Patterns: a clause, a clause with some or all of its parameters, or an area: `keras.*`."""
+    """Patterns: a clause or an area, such as `keras.*`, maybe with some or all parameters."""
     reason: str = Field(min_length=1)
     kind: Annotated[Literal["bug", "intended"], one_of(["bug", "intended"])] = "bug"
     subjects: Strings = Field(default_factory=list)
@@ -89,6 +89,8 @@ def read(path: Path, catalogue: Catalogue) -> list[Expectation]:
 def require_real_cases(entries: Sequence[Expectation], catalogue: Catalogue, where: str) -> None:
     for number, entry in enumerate(entries, 1):
         for pattern in (text for text in entry.cases if not _named(text, catalogue)):
+            if catalogue.is_partial and _checks(pattern, catalogue):
+                continue
             if check := catalogue.checks.get(_parse(pattern)[0]):
                 hint = suggest(pattern, [case.id for case in check.cases])
             else:
@@ -98,11 +100,14 @@ def require_real_cases(entries: Sequence[Expectation], catalogue: Catalogue, whe
 
 @functools.lru_cache(maxsize=1 << 14)
 def _named(pattern: str, catalogue: Catalogue) -> list[Case]:
-    clause, wanted = _parse(pattern)
-    checks = [catalogue.checks[clause]] if clause in catalogue.checks else []
-    if clause.endswith(".*") and not wanted:
-        checks = catalogue.areas.get(clause.removesuffix(".*"), [])
+    wanted, checks = _parse(pattern)[1], _checks(pattern, catalogue)
     return [case for check in checks for case in check.cases if wanted <= _parse(case.id)[1]]
+
+
+def _checks(pattern: str, catalogue: Catalogue) -> list[Check]:
+    if (clause := _parse(pattern)[0]).endswith(".*"):
+        return catalogue.areas.get(clause.removesuffix(".*"), [])
+    return [catalogue.checks[clause]] if clause in catalogue.checks else []
 
 
 @functools.lru_cache(maxsize=1 << 14)

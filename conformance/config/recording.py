@@ -60,6 +60,7 @@ def _lines_after(table: Any) -> str:
 def _stale_patterns(run: Run, catalogue: Catalogue) -> Callable[[Expectation], list[int]]:
     """A pattern is stale only if `run` tried all that it covers, and all of it passed."""
     statuses = {(r.subject, r.check, r.mode): r.status for r in run.results}
+    ids = {result.check for result in run.results}
 
     def indices(entry: Expectation) -> list[int]:
         subjects = [name for name in run.subjects if entry.is_for(name)]
@@ -75,7 +76,8 @@ def _stale_patterns(run: Run, catalogue: Catalogue) -> Callable[[Expectation], l
             }
             for p in entry.cases
         )
-        return [i for i, seen in enumerate(found) if seen - {"unsupported"} == {"unexpected-pass"}]
+        stale = [i for i, seen in enumerate(found) if seen - {"unsupported"} == {"unexpected-pass"}]
+        return [i for i in stale if not catalogue.is_partial or entry.cases[i] in ids]
 
     return indices
 

@@ -13,6 +13,10 @@ from distcheck.conformance.kernels.judge import Kernel, judge, judge_out, judge_
 from distcheck.conformance.kernels.samples import LAYOUTS, Sample
 from distcheck.conformance.kernels.symbols import RANKS, counted
 
+IN_PARTS = ("reduce_scatter", "all_gather", "all_to_all")
+JUDGES = {"out": judge_out, "repeated calls": judge_reuse}
+"""Of the areas that have one of their own."""
+
 _AWKWARD_RANKS = (1, 2, 3, 4, 5, 7, 8, 12)
 _FEW_RANKS = (2, 3, 8)
 _LARGE_SIZES = (4099, 65537, (1 << 20) + 3)
@@ -24,23 +28,37 @@ def array_cases(
     kernel: Kernel, ops: Sequence[str], dtypes: Sequence[str], counts: Sequence[int] = ()
 ) -> Iterator[KernelCase]:
     """Small cases come first in each area, so that the first to fail is easy to read."""
-    judges = {"out": judge_out, "repeated calls": judge_reuse}
-    for area, sample in _samples(ops, dtypes, counts):
+    for area, sample in samples(kernel.collective, ops, dtypes, counts):
         if area == "out" and "out" not in kernel.takes:
             continue
-        if not sample.shape and kernel.collective in ("reduce_scatter", "all_gather", "all_to_all"):
-            continue  # A scalar has no axis to cut or join.
-        if sample.op in ("min", "max") and numpy_dtype(sample.dtype).kind == "c":
-            continue  # Complex numbers have no order.
         facets = {"ranks": str(sample.ranks), "dtype": sample.dtype}
         words = [kernel.collective, counted(sample.ranks), sample.dtype, f"shape {sample.shape}"]
         if kernel.reduces:
             facets["op"] = sample.op
             words.append(sample.op)
         words += [sample.layout] * (sample.layout != LAYOUTS[0])
-        run = functools.partial(judges.get(area, judge), kernel, sample)
-        slowness = 1 + sample.ranks * math.prod(sample.shape) / 500_000
-        yield KernelCase(area, ", ".join(words), run, facets, slowness)
+        run = functools.partial(_try, area, kernel, sample)
+        yield KernelCase(area, ", ".join(words), run, facets, slowness(sample))
+
+
+def _try(area: str, kernel: Kernel, sample: Sample) -> None:
+    JUDGES.get(area, judge)(kernel, sample)
+
+
+def slowness(sample: Sample) -> float:
+    return 1 + sample.ranks * math.prod(sample.shape) / 500_000
+
+
+def samples(
+    collective: str, ops: Sequence[str], dtypes: Sequence[str], counts: Sequence[int]
+) -> Iterator[tuple[str, Sample]]:
+    """Each with its area."""
+    for area, sample in _samples(ops, dtypes, counts):
+        if not sample.shape and collective in IN_PARTS:
+            continue  # A scalar has no axis to cut or join.
+        if sample.op in ("min", "max") and numpy_dtype(sample.dtype).kind == "c":
+            continue  # Complex numbers have no order.
+        yield area, sample
 
 
 def _samples(

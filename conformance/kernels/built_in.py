@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import io
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,10 @@ from distcheck.conformance.kernels.judge import REDUCTIONS, Kernel, options_of
 from distcheck.conformance.processes.messages import CheckKernel, Heading
 from distcheck.reference import collectives
 from distcheck.reference.collectives import ALGORITHMS, count_cost, predict_cost, schedule_for
+from distcheck.reference.msccl import proving, reading, writing
+from distcheck.reference.msccl.program import COLLECTIVES as MSCCL
+
+_WRITTEN_RANKS = range(1, 13)
 
 
 def check(request: CheckKernel) -> Iterator[Message]:
@@ -30,6 +35,9 @@ def check(request: CheckKernel) -> Iterator[Message]:
     few = [count for count in counts if count in symbols.RANKS]  # The oracle is too slow for more.
     if counts and not few:
         return
+    if files := [case for algorithm in ALGORITHMS for case in _files(algorithm, names, few)]:
+        yield Heading(text="schedules, written as MSCCL files")
+        yield from perform(files, timeout)
     yield Heading(text="collectives, on arrays")
     for algorithm in ("auto", *ALGORITHMS):
         for name in names:
@@ -55,10 +63,26 @@ def _prove(algorithm: str, collective: str, ranks: int) -> None:
     schedule, proof = symbols.prove(build, collective, ranks, root=ranks // 3, pairs=pairs)
     if not proof.same_order:
         raise KernelFault("ranks add up a chunk in different orders")
-    if collective == "all_reduce":
-        stated, counted = predict_cost(algorithm, ranks), count_cost(schedule)
+    if collective in ("reduce", "broadcast"):  # The formulas are for the root 0.
+        schedule = build(ranks)
+    if collective != "permute":
+        stated, counted = predict_cost(algorithm, ranks, collective), count_cost(schedule)
         if stated != counted:
             raise KernelFault("the cost model is wrong", expected=str(counted), got=str(stated))
+
+
+def _files(algorithm: str, names: list[str], counts: list[int]) -> Iterator[KernelCase]:
+    for name, ranks in itertools.product(names, counts or _WRITTEN_RANKS):
+        if name in MSCCL.values() and ranks in _WRITTEN_RANKS:
+            run = functools.partial(_prove_file, algorithm, name, ranks)
+            facets = {"collective": name, "ranks": str(ranks)}
+            yield KernelCase(algorithm, f"{name}, {symbols.counted(ranks)}", run, facets)
+
+
+def _prove_file(algorithm: str, collective: str, ranks: int) -> None:
+    text = writing.to_xml(schedule_for(algorithm, ranks, collective), collective, algorithm)
+    for fault in proving.prove(reading.read(io.BytesIO(text.encode()))).faults.values():
+        raise KernelFault(fault.text)
 
 
 def _arrays(

@@ -74,7 +74,8 @@ def results(stream: Stream) -> Iterator[KernelResult | str]:
 
 def raised(error: BaseException) -> KernelFault:
     what = traceback.format_exception_only(error)[-1].strip()
-    return KernelFault(f"it raised {what}", at=_listed(frames.of_error(error)))
+    outcome = f"raises {type(error).__name__}"
+    return KernelFault(f"it raised {what}", outcome, at=_listed(frames.of_error(error)))
 
 
 def _listed(stack: list[frames.Frame]) -> str:

@@ -17,7 +17,10 @@ from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.oracle import widen
 
 REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter")
+ALIKE = ("all_reduce", "all_gather", "broadcast")
+"""Those that give every rank the same."""
 _MOST_SHOWN = 12
+_CHANGED = "changed input"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Kernel:
     """Takes the values, and by keyword those of `op`, `root` and `out` that are in `takes`."""
     collective: str
     takes: frozenset[str]
+    rank: int | None = None
+    """With one, the function takes and returns just the array of this rank."""
 
     @property
     def reduces(self) -> bool:
@@ -51,7 +56,7 @@ class _Due(NamedTuple):
     """For a reduction, which column of the sample each element comes from."""
 
 
-class _Call:
+class Call:
     """The inputs of one call, and what is due to each rank."""
 
     def __init__(self, kernel: Kernel, sample: Sample) -> None:
@@ -59,12 +64,14 @@ class _Call:
         self.root = sample.ranks // 2 if "root" in kernel.takes else 0
         self.columns, index = sample.draw()
         self.originals = [np.array(row[index]) for row in self.columns]
-        if kernel.collective == "all_gather" and sample.layout != "one array on all ranks":
+        is_ragged = not sample.equal_parts and sample.layout != "one array on all ranks"
+        if kernel.collective == "all_gather" and is_ragged:
             self.originals = [x[rank % 3 :] for rank, x in enumerate(self.originals)]
         self.inputs = [arrange(x.copy(), sample.layout, r) for r, x in enumerate(self.originals)]
         if sample.layout == "one array on all ranks":
             self.inputs = self.inputs[:1] * sample.ranks
         self.due = self._reduced(index) if kernel.reduces else self._moved()
+        self._judged = [rank for rank in self.due if kernel.rank in (None, rank)]
 
     def _reduced(self, index: Array) -> dict[int, _Due]:
         ranks, rows, op = self.sample.ranks, list(self.columns), self.sample.op
@@ -93,12 +100,18 @@ class _Call:
         given = {k: v for k, v in options.items() if k in self.kernel.takes and v is not None}
         values = list(self.inputs)
         try:
-            returned = self.kernel.function(values, **given)
+            returned = self._invoke(values, given)
         except BaseException as error:
             raise raised(error) from None
         results = self._one_per_rank(returned)
         self._require_inputs_unchanged(values)
         return results
+
+    def _invoke(self, values: list[Array], options: dict[str, Any]) -> Any:
+        if (rank := self.kernel.rank) is None:
+            return self.kernel.function(values, **options)
+        own = {"out": options["out"][rank]} if "out" in options else {}
+        return [self.kernel.function(values[rank], **options | own)] * len(values)
 
     def _one_per_rank(self, returned: Any) -> dict[int, Array]:
         ranks = self.sample.ranks
@@ -109,27 +122,30 @@ class _Call:
             )
         if len(returned) != ranks:
             raise KernelFault(f"it returned {len(returned)} results for {ranks} ranks")
-        for rank in self.due:
+        for rank in self._judged:
             if not isinstance(returned[rank], np.ndarray | np.generic):
                 raise KernelFault(
-                    f"rank {rank} got {type(returned[rank]).__name__}, not a NumPy array"
+                    f"rank {rank} got {type(returned[rank]).__name__}, not a NumPy array",
+                    "no array",
                 )
-        return {rank: np.asarray(returned[rank]) for rank in self.due}
+        return {rank: np.asarray(returned[rank]) for rank in self._judged}
 
     def _require_inputs_unchanged(self, values: list[Array]) -> None:
         if list(map(id, values)) != list(map(id, self.inputs)):
             raise KernelFault("it changed the list of inputs that it was given")
         for rank, (now, before) in enumerate(zip(self.inputs, self.originals, strict=True)):
             if (now.shape, now.dtype) != (before.shape, before.dtype):
-                raise KernelFault(f"it changed the shape or dtype of the input of rank {rank}")
+                raise KernelFault(
+                    f"it changed the shape or dtype of the input of rank {rank}", _CHANGED
+                )
             if (at := _first(~_same_bits(now, before))) is not None:
                 what = f"it changed the input of rank {rank}, at {list(at)}"
-                raise KernelFault(what, before=str(before[at]), after=str(now[at]))
+                raise KernelFault(what, _CHANGED, before=str(before[at]), after=str(now[at]))
 
     def require_right(self, results: dict[int, Array]) -> None:
         for rank, got in results.items():
             self._require_due(rank, got)
-        if self.kernel.collective in ("all_reduce", "all_gather", "broadcast"):
+        if self.kernel.collective in ALIKE and self.kernel.rank is None:
             for rank, got in results.items():
                 if (at := _first(~_same_bits(got, results[0]))) is not None:
                     what = f"ranks 0 and {rank} are not bitwise equal, at {list(at)}"
@@ -138,7 +154,9 @@ class _Call:
         for rank, got in results.items():
             for name, other in others.items():
                 if np.shares_memory(got, other):
-                    raise KernelFault(f"the result of rank {rank} shares memory with {name}")
+                    raise KernelFault(
+                        f"the result of rank {rank} shares memory with {name}", "shared memory"
+                    )
             others[f"the result of rank {rank}"] = got
 
     def _require_due(self, rank: int, got: Array) -> None:
@@ -147,7 +165,10 @@ class _Call:
             expected, found = getattr(due.value, what), getattr(got, what)
             if expected != found:
                 raise KernelFault(
-                    f"rank {rank} got the wrong {what}", expected=str(expected), got=str(found)
+                    f"rank {rank} got the wrong {what}",
+                    f"wrong {what}",
+                    expected=str(expected),
+                    got=str(found),
                 )
         # Most elements of most results are the oracle's or close, and this finds them quickly.
         wrong = np.asarray(got != due.value)
@@ -163,45 +184,54 @@ class _Call:
         )
         raise KernelFault(
             what,
+            "NaN is lost" if due.value[at] != due.value[at] else "wrong value",
             inputs="" if terms is None else _listed(terms),
             expected=f"{due.value[at]!s}{margin}",
             got=f"{got[at]!s}{symptom}",
         )
 
 
-def judge(kernel: Kernel, sample: Sample) -> None:
-    call = _Call(kernel, sample)
-    call.require_right(call.make())
+def judge(kernel: Kernel, sample: Sample) -> dict[int, Array]:
+    """Like the other two judges, it returns the results if they are right."""
+    call = Call(kernel, sample)
+    call.require_right(results := call.make())
+    return results
 
 
-def judge_out(kernel: Kernel, sample: Sample) -> None:
+def judge_out(kernel: Kernel, sample: Sample) -> dict[int, Array]:
     """Results go into `out`, whatever it held and however it is laid out."""
-    call = _Call(kernel, sample)
+    call = Call(kernel, sample)
     models = [call.due.get(rank, call.due[call.root]).value for rank in range(sample.ranks)]
     out = [arrange(np.full_like(x, 77), sample.layout, rank) for rank, x in enumerate(models)]
     results = call.make(list(out))
     for rank, got in results.items():
         if got.shape != out[rank].shape or not _same_bits(got, out[rank]).all():
-            raise KernelFault(f"out[{rank}] does not hold the result of rank {rank}")
+            raise KernelFault(
+                f"out[{rank}] does not hold the result of rank {rank}", "out is unused"
+            )
     call.require_right({rank: out[rank] for rank in results})
+    return results
 
 
-def judge_reuse(kernel: Kernel, sample: Sample) -> None:
+def judge_reuse(kernel: Kernel, sample: Sample) -> dict[int, Array]:
     """A later call, on the same arrays with other numbers, leaves earlier results as they were."""
-    first = _Call(kernel, sample)
+    first, second = Call(kernel, sample), Call(kernel, dataclasses.replace(sample, seed=1))
     results = first.make()
-    first.require_right(results)
+    try:
+        first.require_right(results)
+    except KernelFault:
+        second.make()  # Ranks in other processes may be waiting in it.
+        raise
     kept = {rank: got.copy() for rank, got in results.items()}
-    second = _Call(kernel, dataclasses.replace(sample, seed=1))
     for reused, numbers in zip(first.inputs, second.inputs, strict=True):
         reused[...] = numbers
     second.inputs = first.inputs
     second.require_right(second.make())
     for rank, got in results.items():
         if not _same_bits(got, kept[rank]).all():
-            raise KernelFault(
-                f"a second call overwrote the result that rank {rank} had from the first"
-            )
+            what = f"a second call overwrote the result that rank {rank} had from the first"
+            raise KernelFault(what, "overwritten result")
+    return results
 
 
 def _same_bits(a: Array, b: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ class Sample:
     numbers: str = "ordinary"
     layout: str = "C order"
     seed: int = 0
+    equal_parts: bool = field(default=False, repr=False)
+    """Whether the arrays of an all-gather have one length."""
 
     def draw(self) -> tuple[Array, Array]:
         """Returns a few columns, with a row per rank, and which of them stands at each element.

@@ -7,13 +7,13 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.message import Message
 from distcheck.adapters.user_code.address import find
-from distcheck.conformance.kernels import symbols
+from distcheck.conformance.kernels import signatures, symbols
 from distcheck.conformance.kernels.arrays import array_cases
 from distcheck.conformance.kernels.cases import DTYPES, OPS, KernelCase, perform
 from distcheck.conformance.kernels.judge import REDUCTIONS, Kernel, options_of
@@ -23,7 +23,8 @@ from distcheck.reports.kernels.model import KernelResult
 
 _FORMS = (
     "A schedule is a function of `ranks` that returns a Schedule. A kernel is a function of "
-    "`values`, and perhaps `op`, that returns one array per rank."
+    "`values`, and perhaps `op`, that returns one array per rank. For a function of one rank's "
+    "array, give --launcher."
 )
 _COUNT_NAMES = {"ranks", "n", "size", "world_size", "num_ranks", "n_ranks", "nranks"}
 _ARRAY_NAMES = {"values", "arrays", "tensors", "inputs", "buffers", "xs"}
@@ -45,12 +46,12 @@ def check(request: CheckKernel) -> Iterator[Message]:
         return
     if not callable(found):
         raise CannotRun(f"{name} has type {type(found).__name__}. {_FORMS}")
-    parameters = _parameters(found)
-    function = _by_keyword(found, parameters)
+    parameters = signatures.parameters_of(found)
+    function = signatures.by_keyword(found, parameters)
     first = KernelResult("first call", "with a rank count", "pass")
     yield Doing(what=first.area, seconds=timeout, case=first)
     if _is_schedule(function, parameters):
-        takes = _takes(name, parameters, options_of(collective) & {"root"})
+        takes = signatures.takes(name, parameters, options_of(collective) & {"root"}, _FORMS)
         yield Heading(text=f"a schedule for {collective}, on symbols")
         cases = symbols.proof_cases(
             "proofs", function, collective, request.counts or symbols.RANKS, rooted=bool(takes)
@@ -59,26 +60,6 @@ def check(request: CheckKernel) -> Iterator[Message]:
         cases, about = _array_cases(name, function, parameters, request)
         yield Heading(text=f"a function for {collective}{about}, on arrays")
     yield from perform(cases, timeout)
-
-
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except ValueError:  # It is compiled, and does not say.
-        return [inspect.Parameter("first", inspect.Parameter.POSITIONAL_ONLY)]
-
-
-def _by_keyword(
-    function: Callable[..., Any], parameters: list[inspect.Parameter]
-) -> Callable[..., Any]:
-    """Lets `op` and `root` be passed by keyword, even where the function takes them by position."""
-    positional = [p.name for p in parameters[1:] if p.kind is p.POSITIONAL_ONLY]
-
-    def call(first: Any, **options: Any) -> Any:
-        leading = [options.pop(name) for name in positional if name in options]
-        return function(first, *leading, **options)
-
-    return call
 
 
 def _is_schedule(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> bool:
@@ -95,19 +76,6 @@ def _is_schedule(function: Callable[..., Any], parameters: list[inspect.Paramete
     return False
 
 
-def _takes(
-    name: str, parameters: list[inspect.Parameter], offered: Collection[str]
-) -> frozenset[str]:
-    """Returns which of the `offered` arguments a function has, if it needs no others."""
-    if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
-        raise CannotRun(f"{name} takes no positional argument. {_FORMS}")
-    for p in parameters[1:]:
-        optional = p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        if not optional and p.name not in {*offered} - {"out"}:
-            raise CannotRun(f"{name} needs `{p.name}`, which has no default. {_FORMS}")
-    return frozenset(p.name for p in parameters[1:] if p.name in offered)
-
-
 def _array_cases(
     name: str,
     function: Callable[..., Any],
@@ -116,7 +84,7 @@ def _array_cases(
 ) -> tuple[Iterator[KernelCase], str]:
     collective, ops = request.collective, request.ops
     reduces = collective in REDUCTIONS
-    takes = _takes(name, parameters, options_of(collective))
+    takes = signatures.takes(name, parameters, options_of(collective), _FORMS)
     if reduces and len(ops) > 1 and "op" not in takes:
         raise CannotRun(f"{name} has no parameter `op`, so it computes one op: give --op once")
     ops = (ops or list(OPS if "op" in takes else OPS[:1])) if reduces else ["sum"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from distcheck.adapters.errors import CannotRun, KernelFault
+from distcheck.adapters.errors import KernelFault
 from distcheck.adapters.message import Message
 from distcheck.conformance.kernels.cases import KernelCase, perform
 from distcheck.conformance.kernels.samples import Sample
@@ -26,8 +26,8 @@ _REDUCTIONS = [("sum", "float32"), ("prod", "complex128"), ("min", "int64"), ("m
 
 def check(request: CheckKernel) -> Iterator[Message]:
     (ranks,) = request.counts
-    comm = joined(ranks)
-    yield Heading(text=f"{ranks} processes, against the collectives of {library()}")
+    comm = mpi.world(ranks)
+    yield Heading(text=f"{ranks} processes, against the collectives of {mpi.library()}")
     for index, algorithm in enumerate(ALGORITHMS):
         # Each pairing of collective and algorithm takes one op and dtype, the next in turn.
         turns = itertools.islice(itertools.cycle(_REDUCTIONS), index, None)
@@ -40,18 +40,6 @@ def check(request: CheckKernel) -> Iterator[Message]:
             for name, (op, dtype) in zip(_THEIRS, turns, strict=False)
         ]
         yield from perform(cases, request.timeout)
-
-
-def joined(ranks: int) -> Any:
-    comm = mpi.world()
-    if comm.size != ranks:
-        raise CannotRun("mpiexec and mpi4py belong to different MPI libraries")
-    return comm
-
-
-def library() -> str:
-    name, version = importlib.import_module("mpi4py.MPI").get_vendor()
-    return f"{name} {'.'.join(map(str, version))}"
 
 
 def _compare(comm: Any, algorithm: str, name: str, op: str, dtype: str) -> None:

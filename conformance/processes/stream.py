@@ -24,19 +24,21 @@ class Stream:
         function: Callable[[Any], Iterator[Message]],
         request: messages.CheckKernel | messages.TimeAllReduce,
         mpi_ranks: int = 0,
+        launcher: str = mpi.LAUNCHER,
     ) -> None:
         self._first = Generate(function=Address.of(function), request=request)
-        self._mpi_ranks = mpi_ranks
+        self._mpi_ranks, self._launcher = mpi_ranks, launcher
         self.output = ""
         """What the child printed on its way to the latest message, or before it was lost."""
 
     def __iter__(self) -> Iterator[Message]:
         with closing(Supervisor()) as supervisor, closing(Children(supervisor, serve)) as children:
-            launcher = mpi.launcher(self._mpi_ranks, supervisor.folder) if self._mpi_ranks else []
+            count = self._mpi_ranks
+            launcher = mpi.launcher(count, supervisor.folder, self._launcher) if count else []
             read, seconds = 0, STARTUP_SECONDS
             message: Message = self._first
             try:
-                ranks = children.start(self._mpi_ranks or 1, launcher)
+                ranks = children.start(count or 1, launcher)
                 while True:
                     for rank in ranks:
                         rank.channel.send(message if message is self._first else Proceed())

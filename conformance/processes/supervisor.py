@@ -25,12 +25,16 @@ from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.processes import fork_server
 from distcheck.conformance.processes.channel import Channel, M
 from distcheck.conformance.processes.interpreter import Interpreter
-from distcheck.conformance.processes.messages import Prepare
+from distcheck.conformance.processes.messages import FindPorts, Ports, Prepare
 
 _LEAST_ROOM = 1 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", **gpus.VARIABLES}
 _PASSED_ON = ("TF_USE_LEGACY_KERAS",)
+_EXPOSED = (
+    "distcheck: warning: the cluster has no private network namespace. While it runs, its gRPC "
+    "servers accept unauthenticated connections on every interface of this machine."
+)
 
 
 class Supervisor:
@@ -86,6 +90,10 @@ class Supervisor:
                 raise
         last = log.read_text(errors="replace")[-1000:] if log.exists() else ""
         raise CannotRun(f"the process that starts workers has ended. {last.strip()}")
+
+    def warn_if_exposed(self) -> None:
+        if not self.ask(FindPorts(count=0), Ports).private:
+            print(_EXPOSED, file=sys.stderr)
 
     def require_room(self, message: str = "") -> None:
         """Is called when a child has failed: with nowhere to write, that proves nothing.

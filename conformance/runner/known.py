@@ -17,12 +17,17 @@ class KnownFailures:
     """Those of one subject: the user's expectations, its deviations, and its base class's."""
 
     def __init__(
-        self, users: Sequence[Expectation], subject: str, about: Description, catalogue: Catalogue
+        self,
+        users: Sequence[Expectation],
+        subject: str,
+        about: Description,
+        catalogue: Catalogue,
+        shipped: Sequence[deviations.Deviation] | None = None,
     ) -> None:
         # Each entry has with it what a pass gives.
         ours = "notice" if deviations.is_newer_than_measured(about.environment) else "stale"
         ours = "" if about.is_on_gpus else ours  # They were measured on CPUs.
-        shipped = deviations.shipped()
+        shipped = deviations.shipped() if shipped is None else shipped
         entries = [(e, "stale" if e.strict else "") for e in users if e.is_for(subject)]
         entries += [(e, ours if e.strict else "") for e in shipped if subject in e.subjects]
         entries += [(e, "") for e in shipped if e.is_inherited_from(about.base)]

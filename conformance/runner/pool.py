@@ -10,17 +10,11 @@ from collections.abc import Mapping
 from distcheck.adapters.errors import CannotRun, HostLost
 from distcheck.adapters.subjects.subject import Description, Subject
 from distcheck.conformance.processes.interpreter import Interpreter
-from distcheck.conformance.processes.messages import FindPorts, Ports
 from distcheck.conformance.processes.supervisor import Supervisor
 from distcheck.conformance.runner import worker
 from distcheck.conformance.runner.group import Attempt, Group
 from distcheck.conformance.suite.cases import Case
 from distcheck.reports.common.text import printable
-
-_EXPOSED = (
-    "distcheck: warning: the cluster has no private network namespace. While it runs, its gRPC "
-    "servers accept unauthenticated connections on every interface of this machine."
-)
 
 
 class Pool:
@@ -51,8 +45,8 @@ class Pool:
                 self._supervisors[key] = Supervisor(
                     preload, self.environment, isolate=clustered, interpreter=self._interpreter
                 )
-        if new and clustered and not self._supervisors[key].ask(FindPorts(count=0), Ports).private:
-            print(_EXPOSED, file=sys.stderr)
+        if new and clustered:
+            self._supervisors[key].warn_if_exposed()
         return self._supervisors[key]
 
     def describe(self, subject: Subject) -> Description:

@@ -19,6 +19,8 @@ INDEPENDENCE = "state.independent"
 class Catalogue:
     checks: Mapping[str, Check]
     """By clause id. Each stands after those that it relies on."""
+    is_partial: bool = False
+    """Whether its clauses have further cases, which other options would bring."""
 
     @functools.cached_property
     def cases(self) -> list[Case]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from distcheck.reports.common.text import printable, table
-from distcheck.reports.kernels.model import KernelResult
+from distcheck.reports.kernels.model import KernelResult, ScheduleFile
 
 _MOST_EXPLAINED = 3
 _MOST_CHARACTERS = 1000
@@ -62,3 +62,16 @@ def _shared(results: Sequence[KernelResult], failed: Sequence[KernelResult]) -> 
         if good and "" not in broken:
             verb, values = ("fails only", bad) if len(bad) <= len(good) else ("never fails", good)
             yield f"It {verb} with {facet} = {', '.join(values)}."
+
+
+def schedule_file(file: ScheduleFile) -> Text:
+    text = Text(printable(f"{file.path}: {file.summary}\n"))
+    for fault in file.faults:
+        text.append(*(("ALLOWED", "yellow") if fault.allowed else ("FAIL", "bold red")))
+        rows = [("Step", f"{where} {part}") for where, part in fault.steps]
+        rows.append(("Example", fault.example))
+        if fault.cause == "order" and not fault.allowed:
+            rows.append(("Hint", "If the ranks may differ in their last bits, give --allow order."))
+        text.append("\n".join([f" {fault.cause}: {fault.text}", *table(rows), ""]))
+    text.append(f"{file.verdict}.", "bold green" if file.is_right else "bold red")
+    return text.append("".join(f" {remark}" for remark in file.remarks))

@@ -49,6 +49,8 @@ def columns(runs: Sequence[Run]) -> list[Column]:
         for results in _by_subject(run):
             subject = results[0].subject
             variant = _variant(subject, run, runs) if len(runs) > 1 else ""
+            if (info := run.subjects.get(subject)) and info.kind == "kernel":
+                variant = printable(info.library)
             own = run.model_copy(update={"results": results})
             column = Column(printable(subject), printable(_short(subject, subjects)), variant, own)
             repeat = 1

@@ -108,6 +108,13 @@ class SubjectInfo(_Model):
     replicas: int
     workers: int = 1
     devices: list[str] = []
+    library: str = ""
+    """Of a kernel, with its version. Its `replicas` are the most ranks that it was given."""
+
+    @property
+    def size(self) -> str:
+        count = f"{self.replicas} {'rank' if self.kind == 'kernel' else 'replica'}"
+        return "up to " * (self.kind == "kernel") + count + "s" * (self.replicas != 1)
 
 
 class Run(_Model):

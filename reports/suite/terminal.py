@@ -101,8 +101,8 @@ def print_report(run: Run, console: Console, *, verbose: bool = False) -> None:
     width = max(map(len, run.subjects), default=0)
     for name, subject in run.subjects.items():
         if results := [result for result in run.results if result.subject == name]:
-            replicas = f"{subject.replicas} replica{'s' if subject.replicas > 1 else ' '}"
-            line = f"{printable(name):<{width}}  {replicas}  "
+            about = "  ".join(filter(None, [f"{subject.size:<10}", subject.library]))
+            line = printable(f"{name:<{width}}  {about}  ")
             console.print(Text(line) + counts(results), soft_wrap=True)
     console.print(_verdict(run), soft_wrap=True)
 

@@ -1,0 +1,87 @@
+"""The processes of one rank count, which take each case together."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from distcheck.adapters.errors import CannotRun, ProcessLost
+from distcheck.conformance.kernels.per_rank import rank, standalone
+from distcheck.conformance.kernels.per_rank.cases import RankCase
+from distcheck.conformance.kernels.per_rank.messages import Join, Joined, Tried, TrySample
+from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
+from distcheck.conformance.processes.channel import Deadline
+from distcheck.conformance.processes.children import STARTUP_SECONDS, Child, Children
+from distcheck.conformance.processes.messages import FindPorts, Ports, Rank
+from distcheck.conformance.processes.supervisor import Supervisor
+
+_GRACE_SECONDS = 2.0
+"""Once a rank has raised, the others may wait for it in vain."""
+
+
+@dataclass
+class Attempt:
+    answers: dict[int, Tried] = field(default_factory=dict)
+    """By rank, in the order in which they came."""
+    lost: ProcessLost | None = None
+    log: str = ""
+    seconds: float = 0.0
+
+    @property
+    def has_raised(self) -> bool:
+        return any(answer.has_raised for answer in self.answers.values())
+
+
+class Group:
+    def __init__(
+        self, supervisor: Supervisor, subject: KernelSubject, collectives: list[str], count: int
+    ) -> None:
+        self.count, self._children = count, Children(supervisor, rank.serve)
+        try:
+            self._ranks = self._start(subject, subject.launch_command(count, supervisor.folder))
+            ports = supervisor.ask(FindPorts(count=count), Ports).numbers
+            for number, child in enumerate(self._ranks):
+                child.name = f"rank {number}"
+                child.channel.send(
+                    Join(address=subject.address, collectives=collectives, rank=number, ports=ports)
+                )
+            self.joined = self._children.hear_all(self._ranks, Joined, STARTUP_SECONDS)[0]
+        except ProcessLost as lost:
+            details = f"{lost}\n{lost.stacks}\n{self._children.log()}"
+            self.close()
+            raise CannotRun(f"{count} ranks of {subject.name} did not start: {details}") from None
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, subject: KernelSubject, launcher: list[str]) -> list[Child]:
+        children = self._children.start(self.count, launcher)
+        told = [said.index for said in self._children.hear_all(children, Rank, STARTUP_SECONDS)]
+        if not launcher:
+            return children
+        if sorted(told) != list(range(self.count)):
+            raise CannotRun(
+                f"the launcher of {subject.name} must give each process its rank, in one of "
+                f"{', '.join(standalone.RANK_VARIABLES)}"
+            )
+        return [children[told.index(number)] for number in range(self.count)]
+
+    def attempt(self, case: RankCase, timeout: float) -> Attempt:
+        attempt, deadline = Attempt(), Deadline(timeout)
+        log_start, start = self._children.log_size(), time.monotonic()
+        for child in self._ranks:
+            child.channel.send(
+                TrySample(collective=case.collective, area=case.area, sample=case.sample)
+            )
+        try:
+            while waiting := [c for i, c in enumerate(self._ranks) if i not in attempt.answers]:
+                child, answer = self._children.hear(waiting, Tried, deadline)
+                attempt.answers[self._ranks.index(child)] = answer
+                deadline = Deadline(_GRACE_SECONDS) if answer.has_raised else deadline
+        except ProcessLost as lost:
+            attempt.lost = lost
+        attempt.seconds, attempt.log = time.monotonic() - start, self._children.log(log_start)
+        return attempt
+
+    def close(self) -> None:
+        self._children.close()

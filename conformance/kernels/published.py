@@ -1,0 +1,54 @@
+"""Proves an MSCCL file, and words the verdict."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Collection
+
+from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.user_code.address import existing_file
+from distcheck.conformance.kernels import graphs
+from distcheck.conformance.kernels.symbols import counted
+from distcheck.reference.msccl import proving, reading
+from distcheck.reference.msccl.program import Program
+from distcheck.reports.kernels.model import ScheduleFault, ScheduleFile
+
+
+def check(path: str, allowed: Collection[str] = ()) -> ScheduleFile:
+    gc.disable()  # Nothing is garbage until the proof is over.
+    try:
+        program = _read(path)
+        verdict = proving.prove(program)
+    finally:
+        gc.enable()
+    faults = [
+        ScheduleFault(
+            cause,
+            fault.text,
+            [(str(s), part) for s, part in fault.steps],
+            fault.example,
+            cause in allowed,
+        )
+        for cause, fault in verdict.faults.items()
+    ]
+    remarks = list(proving.past_rccls_limits(program))
+    if verdict.depth and verdict.faults.keys() <= {"order"}:
+        remarks.insert(0, f"Its reduction depth is {verdict.depth}.")
+    return ScheduleFile(path, _summary(program), faults, remarks, graphs.draw(verdict))
+
+
+def _read(path: str) -> Program:
+    with open(existing_file(path), "rb") as file:
+        try:
+            return reading.read(file)
+        except ValueError as error:
+            raise CannotRun(f"{path}: {error}") from None
+
+
+def _summary(program: Program) -> str:
+    places = ["in place"] * program.in_place + ["out of place"] * program.out_of_place
+    steps = sum(len(block.steps) for block in program.blocks)
+    return (
+        f"{program.collective} on {counted(program.ranks)}, {' and '.join(places)}, "
+        f"with {len(program.blocks):,} thread blocks and {steps:,} steps"
+    )
