@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from distcheck.adapters.errors import CannotRun, ProcessLost, suggest
 from distcheck.conformance.bench import timing
@@ -17,12 +17,12 @@ from distcheck.reports.bench.model import MPI, OURS, TENSORFLOW, Bench, size_tex
 _BUFFERS_PER_RANK = 4  # An input, an output, and room for a schedule's or TensorFlow's own.
 
 
-def plan(ranks: int, max_size: int, algorithms: list[str]) -> TimeAllReduce:
+def plan(bench: Bench, max_size: int, algorithms: list[str]) -> TimeAllReduce:
     algorithms = [name for name in algorithms if name != "auto"]
     for name in {*algorithms} - {*ALGORITHMS}:
         hint = suggest(name, ALGORITHMS) or f" Choose from {', '.join(ALGORITHMS)}."
         raise CannotRun(f"unknown algorithm {name}.{hint}")
-    largest = max_size // 4 * 4
+    largest, ranks = max_size // 4 * 4, max(bench.ranks, bench.processes)
     needed = _BUFFERS_PER_RANK * ranks * largest
     if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         raise CannotRun(
@@ -30,33 +30,43 @@ def plan(ranks: int, max_size: int, algorithms: list[str]) -> TimeAllReduce:
             "than this machine has: lower --ranks or --max-size"
         )
     sizes = [size for size in (1024 * 4**k for k in range(11)) if size < largest] + [largest]
-    return TimeAllReduce(ranks=ranks, sizes=sizes, algorithms=algorithms)
+    return TimeAllReduce(ranks=bench.ranks, sizes=sizes, algorithms=algorithms)
 
 
-def measure(bench: Bench, request: TimeAllReduce, tell: Callable[[str], None]) -> None:
+def measure(
+    bench: Bench, request: TimeAllReduce, launchers: Sequence[str], tell: Callable[[str], None]
+) -> None:
     """Fills `bench` in. Another library that cannot even start is left out, with the reason."""
     has_tensorflow = importlib.util.find_spec("tensorflow") is not None
-    lacking = {TENSORFLOW: "" if has_tensorflow else "it is not installed", MPI: mpi.lacking()}
+    lacking = {TENSORFLOW: "" if has_tensorflow else "it is not installed"}
+    lacking[MPI] = "" if launchers else mpi.lacking()
     bench.skipped = {name: f"{reason}." for name, reason in lacking.items() if reason}
-    streams = {
-        OURS: Stream(timing.ours, request),
-        TENSORFLOW: Stream(timing.tensorflow, request),
-        MPI: Stream(timing.mpi, request, bench.ranks),
-    }
+    apart = request.model_copy(update={"ranks": bench.processes})
+    streams = {OURS: Stream(timing.ours, request), TENSORFLOW: Stream(timing.tensorflow, request)}
+    for name, launcher in ({each: each for each in launchers} or {MPI: mpi.LAUNCHER}).items():
+        streams[name] = Stream(timing.processes, apart, bench.processes, launcher)
     for name in [name for name in streams if name not in bench.skipped]:
         tell(f"Starting {name}")
-        started = name == OURS
+        is_needed = name == OURS or name in launchers
         try:
             for message in streams[name]:
-                started = True
+                is_needed = True
                 if isinstance(message, Environment):
-                    bench.environment = bench.environment | message.facts
+                    _add_facts(bench, message.facts)
                 if isinstance(message, Timed):
                     bench.timings.append(message.timing)
-                    tell(f"Timed {message.timing.name} at {size_text(message.timing.size)}")
+                    tell(f"Timed {message.timing.label} at {size_text(message.timing.size)}")
         except (ProcessLost, CannotRun) as error:
             reason = f"{error}\n{streams[name].output}".strip()
-            if started:
+            if is_needed:
                 raise CannotRun(f"while timing {name}: {reason}") from None
             bench.skipped = bench.skipped | {name: reason}
     bench.complete = True
+
+
+def _add_facts(bench: Bench, facts: dict[str, str]) -> None:
+    for name, value in facts.items():
+        earlier = bench.environment.get(name, "")
+        if value in earlier:
+            raise CannotRun(f"an earlier launcher has brought {value} too")
+        bench.environment = bench.environment | {name: f"{earlier}, {value}" if earlier else value}

@@ -6,41 +6,45 @@ import functools
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from distcheck.adapters.message import Message
 from distcheck.adapters.tf.collective_op import CollectiveOp
-from distcheck.conformance.kernels import versus_mpi
+from distcheck.conformance.processes import mpi
 from distcheck.conformance.processes.messages import Environment, TimeAllReduce, Timed
-from distcheck.reference.collectives import all_reduce, tuned
+from distcheck.reference.collectives import all_reduce, over_mpi, threads
 from distcheck.reference.collectives.arguments import Array
-from distcheck.reports.bench.model import COPY, MPI, OURS, TENSORFLOW, Timing
+from distcheck.reports.bench.model import COPY, MPI, OURS, OVER_MPI, TENSORFLOW, Timing
 
-_SECONDS_PER_SIZE = 0.3
-_FEWEST_CALLS, _MOST_CALLS = 7, 1000
+Call = Callable[[], object]
+
+_SECONDS_PER_SIZE = 0.4
+_TURNS = 5
+_FEWEST_CALLS, _MOST_CALLS = 2, 400
+"""In one turn."""
 _PERIOD = 8191  # A prime, so that no chunk or block looks like another.
 
 
 def ours(request: TimeAllReduce) -> Iterator[Message]:
     ranks, algorithms = request.ranks, request.algorithms
     about = {"python": platform.python_version(), "numpy": np.__version__}
-    yield Environment(facts=about | {"machine": platform.machine(), "cores": str(tuned.cores())})
+    yield Environment(facts=about | {"machine": platform.machine(), "cores": str(threads.cores())})
     for size in request.sizes:
         values = [_input(rank, size) for rank in range(ranks)]
         total = [_total(ranks, size)] * ranks
         out = [np.empty_like(value) for value in values]
-        calls: dict[str, Callable[[], object]] = {
+        calls: dict[str, Call] = {
             name: functools.partial(all_reduce, values, algorithm=algorithm, out=out)
             for name, algorithm in ({OURS: "auto"} | {a: a for a in algorithms}).items()
         }
-        calls[COPY] = functools.partial(_copy, values, out)
-        for name, call in calls.items():
-            for array in out:
-                array.fill(np.nan)
-            yield _row(name, size, _time(call), _wrong(out, values if name == COPY else total))
+        calls[COPY] = _copier(values, out, threads.count_for(size * ranks))
+        for name, times in _race(calls).items():
+            yield _row(
+                name, size, times, _wrong(calls[name], out, values if name == COPY else total)
+            )
 
 
 def tensorflow(request: TimeAllReduce) -> Iterator[Message]:
@@ -48,21 +52,26 @@ def tensorflow(request: TimeAllReduce) -> Iterator[Message]:
     op = CollectiveOp(ranks)
     yield Environment(facts={"tensorflow": op.version})
     for size in request.sizes:
-        call = op.prepare([_input(rank, size) for rank in range(ranks)])
-        yield _row(TENSORFLOW, size, _time(call), _wrong(call(), [_total(ranks, size)] * ranks))
+        call, total = op.prepare([_input(rank, size) for rank in range(ranks)]), _total(ranks, size)
+        wrong = sum(int(np.count_nonzero(np.asarray(got) != total)) for got in call())
+        yield _row(TENSORFLOW, size, _race({TENSORFLOW: call})[TENSORFLOW], wrong)
 
 
-def mpi(request: TimeAllReduce) -> Iterator[Message]:
-    ranks = request.ranks
-    comm = versus_mpi.joined(ranks)
-    yield Environment(facts={"mpi": versus_mpi.library()})
+def processes(request: TimeAllReduce) -> Iterator[Message]:
+    comm, library = mpi.world(request.ranks), mpi.library()
+    yield Environment(facts={"mpi": library})
     for size in request.sizes:
-        mine = _input(comm.rank, size)
-        out = np.full_like(mine, np.nan)
-        call = functools.partial(comm.Allreduce, mine, out)
+        mine, total = _input(comm.rank, size), _total(comm.size, size)
+        out = np.empty_like(mine)
+        calls: dict[str, Call] = {
+            OVER_MPI: functools.partial(over_mpi, all_reduce, comm, mine, out=out),
+            MPI: functools.partial(comm.Allreduce, mine, out),
+        }
         # Ranks start each call together, and it is over when the slowest has its result.
-        times = _time(call, before=comm.Barrier, agree=lambda x: np.max(comm.allgather(x), 0))
-        yield _row(MPI, size, times, comm.allreduce(_wrong([out], [_total(ranks, size)])))
+        raced = _race(calls, before=comm.Barrier, agree=lambda x: np.max(comm.allgather(x), 0))
+        for name, times in raced.items():
+            wrong = comm.allreduce(_wrong(calls[name], [out], [total]))
+            yield _row(name, size, times, wrong, library)
 
 
 def _input(rank: int, size: int) -> Array:
@@ -78,35 +87,54 @@ def _pattern(rank: int) -> Array:
     return np.random.default_rng(rank).integers(1, 1000, _PERIOD).astype("float32")
 
 
-def _copy(values: Sequence[Array], out: Sequence[Array]) -> None:
-    for value, target in zip(values, out, strict=True):
-        np.copyto(target, value)
+def _copier(values: Sequence[Array], out: Sequence[Array], count: int) -> Call:
+    """Copies each input to its output. Each of `count` threads takes one stretch of every array."""
+
+    def copy(pairs: Sequence[tuple[Array, Array]]) -> None:
+        for target, value in pairs:
+            np.copyto(target, value)
+
+    pieces = [
+        zip(np.array_split(t, count), np.array_split(v, count), strict=True)
+        for t, v in zip(out, values, strict=True)
+    ]
+    shares = list(zip(*pieces, strict=True))
+    if count == 1:
+        return functools.partial(copy, shares[0])
+    return functools.partial(threads.share_out, copy, shares, count)
 
 
-def _time(
-    call: Callable[[], object],
-    before: Callable[[], object] = lambda: None,
+def _race(
+    calls: Mapping[str, Call],
+    before: Call = lambda: None,
     agree: Callable[[Any], Any] = lambda seconds: seconds,
-) -> list[float]:
-    """Returns the seconds of each of several calls, after two that warm up."""
+) -> dict[str, list[float]]:
+    """The seconds of several calls of each. They take turns, so that a busy moment hits all."""
 
-    def once() -> float:
+    def once(call: Call) -> float:
         before()
         start = time.perf_counter()
         call()
         return time.perf_counter() - start
 
-    once()
-    start = time.perf_counter()
-    once()
-    calls = int(_SECONDS_PER_SIZE / agree(time.perf_counter() - start))
-    return list(agree([once() for _ in range(min(max(calls, _FEWEST_CALLS), _MOST_CALLS))]))
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_TURNS):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            once(call)  # It warms up, and tells how many calls there is time for.
+            count = int(_SECONDS_PER_SIZE / _TURNS / agree(time.perf_counter() - start))
+            times[name] += list(
+                agree([once(call) for _ in range(min(max(count, _FEWEST_CALLS), _MOST_CALLS))])
+            )
+    return times
 
 
-def _wrong(got: Sequence[Any], expected: Sequence[Array]) -> int:
-    pairs = zip(got, expected, strict=True)
-    return sum(int(np.count_nonzero(np.asarray(a) != b)) for a, b in pairs)
+def _wrong(call: Call, out: Sequence[Array], expected: Sequence[Array]) -> int:
+    for array in out:
+        array.fill(np.nan)
+    call()
+    return sum(int(np.count_nonzero(a != b)) for a, b in zip(out, expected, strict=True))
 
 
-def _row(name: str, size: int, times: list[float], wrong: int) -> Message:
-    return Timed(timing=Timing(name, size, statistics.median(times), len(times), wrong))
+def _row(name: str, size: int, times: list[float], wrong: int, library: str = "") -> Message:
+    return Timed(timing=Timing(name, size, statistics.median(times), len(times), wrong, library))

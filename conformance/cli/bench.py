@@ -6,12 +6,14 @@ import dataclasses
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+import psutil
 from rich.console import Console
 
 from distcheck.conformance.bench import gallery, measuring
 from distcheck.conformance.cli import options
 from distcheck.conformance.config.numbers import number
 from distcheck.conformance.outputs.saving import Output, Outputs
+from distcheck.reference.collectives.threads import cores
 from distcheck.reports.bench import page, terminal
 from distcheck.reports.bench.model import Bench, to_json
 
@@ -20,15 +22,25 @@ _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 def add_options(parser: ArgumentParser) -> None:
     parser.description = (
-        "Times a float32 all-reduce from 1 KiB per rank upwards, beside a plain copy, and beside "
-        "TensorFlow's and MPI's where they are installed."
+        "Times a float32 all-reduce from 1 KiB per rank upwards: in one process beside a plain "
+        "copy and TensorFlow's, and across processes beside MPI's, where those are installed."
     )
     parser.epilog = "Exit codes: 0 all results were right, 1 some were wrong, 2 could not run."
     add = parser.add_argument
-    add("--ranks", type=number(int, 2, 64), default=4, metavar="N", help="default: 4")
+    text = "default: 4 in one process, and a process for each core"
+    add("--ranks", type=number(int, 2, 64), metavar="N", help=text)
     add("--max-size", type=_size, default=64 << 20, metavar="SIZE", help="default: 64MiB per rank")
     text = "also time this algorithm's schedule, such as ring"
     options.repeated(parser, "--algorithm", "NAME", text)
+    text = 'starts the processes of one MPI library (default: "mpiexec -n {n}"); may be repeated'
+    add(
+        "--launcher",
+        type=options.command,
+        action="append",
+        default=[],
+        metavar="COMMAND",
+        help=text,
+    )
     options.file(parser, "--json", "write the timings")
     options.file(parser, "--html", "write plots and drawings")
 
@@ -43,13 +55,14 @@ def main(arguments: Namespace) -> int:
     outputs = Outputs(
         [Output("Timings", arguments.json, to_json), Output("HTML report", arguments.html, render)]
     )
-    request = measuring.plan(arguments.ranks, arguments.max_size, arguments.algorithm)
-    bench, console = Bench(arguments.ranks), Console(highlight=False)
+    processes = arguments.ranks or min(psutil.cpu_count(logical=False) or 2, cores(), 64)
+    bench, console = Bench(arguments.ranks or 4, max(processes, 2)), Console(highlight=False)
+    request = measuring.plan(bench, arguments.max_size, arguments.algorithm)
     with (
         outputs.saving(so_far, lambda bench: terminal.print_report(bench, console)),
         console.status("Starting") as status,
     ):
-        measuring.measure(bench, request, status.update)
+        measuring.measure(bench, request, arguments.launcher, status.update)
     return int(any(timing.wrong for timing in bench.timings))
 
 

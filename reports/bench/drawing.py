@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_ROW, _CELL_HEIGHT, _GAP, _LEFT, _TOP = 24, 16, 54, 46, 22
+_ROW, _CELL_HEIGHT, _GAP, _LEFT, _TOP = 28, 16, 96, 46, 22
 _BUFFER = 40
+_LETTER, _LINE = 6.5, 11
+"""The room that a label takes."""
+_ALONG = (0.15, 0.85, 0.3, 0.7, 0.5, 0.22, 0.78, 0.4, 0.6)
+"""The places on its arrow that a label tries."""
 
 
 class Cell(NamedTuple):
@@ -21,6 +26,18 @@ class Cell(NamedTuple):
     title: str
 
 
+class Label(NamedTuple):
+    """It stands around its point."""
+
+    x: float
+    y: float
+    text: str
+
+    def covers(self, other: Label) -> bool:
+        reach = _LETTER * (len(self.text) + len(other.text)) / 2 + 2
+        return abs(self.x - other.x) < reach and abs(self.y - other.y) < _LINE
+
+
 class Arrow(NamedTuple):
     x1: float
     y1: float
@@ -28,6 +45,7 @@ class Arrow(NamedTuple):
     y2: float
     reduce: bool
     title: str
+    label: Label
 
 
 @dataclass(frozen=True)
@@ -65,17 +83,27 @@ class Drawing:
             messages = defaultdict(list)
             for source, target, chunk, reduce in sends:
                 messages[source, target, reduce].append(chunk)
+            labels: list[Label] = []
             for (source, target, reduce), chunks in messages.items():
-                listed = f"chunk{'s' * (len(chunks) > 1)} {', '.join(map(str, chunks))}"
-                verb = "reduces" if reduce else "stores"
-                yield Arrow(
-                    _x(column) + _BUFFER + 2,
-                    _y(source) + _CELL_HEIGHT / 2,
-                    _x(column + 1) - 3,
-                    _y(target) + _CELL_HEIGHT / 2,
-                    reduce,
-                    f"rank {target} {verb} {listed} from rank {source}",
-                )
+                x1, x2 = _x(column) + _BUFFER + 2, _x(column + 1) - 3
+                y1, y2 = (_y(rank) + _CELL_HEIGHT / 2 for rank in (source, target))
+                listed, verb = _listed(chunks), "reduces" if reduce else "stores"
+                title = f"rank {target} {verb} {listed} from rank {source}"
+                margin = _LETTER * len(listed) / 2 / (x2 - x1)
+                shares = (min(max(share, margin), 1 - margin) for share in _ALONG)
+                places = [
+                    Label(round(x1 + s * (x2 - x1)), round(y1 + s * (y2 - y1)), listed)
+                    for s in shares
+                ]
+                labels.append(min(places, key=lambda place: sum(map(place.covers, labels))))
+                yield Arrow(x1, y1, x2, y2, reduce, title, labels[-1])
+
+
+def _listed(chunks: list[int]) -> str:
+    """Such as `0-3,6`."""
+    runs = itertools.groupby(enumerate(sorted(chunks)), lambda pair: pair[1] - pair[0])
+    spans = ([str(chunk) for _, chunk in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[2:] else ",".join(span) for span in spans)
 
 
 def _x(column: int) -> int:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
-OURS, COPY, TENSORFLOW, MPI = "distcheck", "copy", "tensorflow", "mpi"
-SHARED_MEMORY = (
-    "The ranks of distcheck and TensorFlow share one address space, and those of MPI are processes."
-)
+OURS, COPY, TENSORFLOW, OVER_MPI, MPI = "distcheck", "copy", "tensorflow", "over_mpi", "mpi"
+_MEANINGS = {
+    OURS: "distcheck's tuned all-reduce, with its argument checks.",
+    COPY: "The limit, and no all-reduce: each input is copied to its output, on as many threads.",
+    TENSORFLOW: "TensorFlow's CollectiveReduceV2 on logical CPUs. It allocates its results.",
+    OVER_MPI: "distcheck's all-reduce through a shared-memory window, with its argument checks.",
+    MPI: "The library's own Allreduce, called through mpi4py.",
+}
+_LEVEL = 1.1
+"""Times that are closer than this factor count as level."""
 
 
 @dataclass(frozen=True)
@@ -21,43 +29,61 @@ class Timing:
     calls: int
     wrong: int
     """Elements, over all ranks."""
+    library: str = ""
+    """The MPI that it ran on, if its ranks are processes."""
 
     @property
     def algorithm_bandwidth(self) -> float:
         return self.size / self.seconds
 
+    @property
+    def label(self) -> str:
+        if self.name == OVER_MPI:
+            return f"{OVER_MPI} on {self.library.rpartition(' ')[0]}"
+        return self.library or self.name
 
-@dataclass
-class Bench:
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS.get(self.name, "distcheck's schedule of that name, run on arrays.")
+
+
+@dataclass(frozen=True)
+class Race:
+    """Timings that are on an equal footing."""
+
     ranks: int
-    timings: list[Timing] = field(default_factory=list)
-    environment: dict[str, str] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
-    """What was not timed, and why."""
-    complete: bool = False
+    timings: Sequence[Timing]
+    ours: str
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.ranks} ranks in one process" if self.ours == OURS else f"{self.ranks} processes"
+        )
+
+    def by_label(self) -> dict[str, list[Timing]]:
+        labels = dict.fromkeys(timing.label for timing in self.timings)
+        return {label: [t for t in self.timings if t.label == label] for label in labels}
+
+    def by_size(self) -> dict[int, list[Timing]]:
+        sizes = dict.fromkeys(timing.size for timing in self.timings)
+        return {size: [t for t in self.timings if t.size == size] for size in sizes}
 
     def bus_bandwidth(self, timing: Timing) -> float:
         """As in nccl-tests: an all-reduce must move 2(n - 1)/n buffers over some rank's link."""
         return timing.algorithm_bandwidth * 2 * (self.ranks - 1) / self.ranks
 
     def relative(self, timing: Timing) -> float:
-        """How many times as long as distcheck's tuned path it takes."""
-        [ours] = [t for t in self.timings if (t.name, t.size) == (OURS, timing.size)]
+        """How many times as long it takes as distcheck's, on the same MPI."""
+        key = self.ours, timing.size, timing.library
+        ours = next(t for t in self.timings if (t.name, t.size, t.library) == key)
         return timing.seconds / ours.seconds
-
-    def by_name(self) -> dict[str, list[Timing]]:
-        names = dict.fromkeys(timing.name for timing in self.timings)
-        return {name: [t for t in self.timings if t.name == name] for name in names}
-
-    def by_size(self) -> dict[int, list[Timing]]:
-        sizes = dict.fromkeys(timing.size for timing in self.timings)
-        return {size: [t for t in self.timings if t.size == size] for size in sizes}
 
     def cells(self, timing: Timing) -> list[str]:
         """The row of a timing, under HEADINGS."""
         return [
             size_text(timing.size),
-            timing.name,
+            timing.label + " (the limit)" * (timing.name == COPY),
             f"{timing.seconds * 1e6:,.1f}",
             f"{timing.algorithm_bandwidth / 1e9:.4f}",
             f"{self.bus_bandwidth(timing) / 1e9:.4f}",
@@ -65,27 +91,82 @@ class Bench:
             f"{self.relative(timing):,.2f}",
         ]
 
-    def comparisons(self) -> list[str]:
-        """A sentence on each of the others."""
-        sentences = []
-        for name, timings in self.by_name().items():
-            if name != OURS:
-                ratios = [self.relative(timing) for timing in timings]
-                sentences.append(
-                    f"{name} takes {min(ratios):,.2f} to {max(ratios):,.2f} times as long as "
-                    f"{OURS}, and {ratios[-1]:,.2f} at {size_text(timings[-1].size)}."
-                )
-        return sentences
+    def outcome(self) -> str:
+        """Who is fastest at which sizes. What gives wrong elements does not compete."""
+        leads = {size: self.lead(timings) for size, timings in self.by_size().items()}
+        parts = []
+        for who, same in itertools.groupby(leads, lambda size: leads[size][0]):
+            sizes = list(same)
+            margins = [f"{f(leads[size][1] for size in sizes):,.1f}" for f in (min, max)]
+            by = f", by {' to '.join(dict.fromkeys(margins))} times" * (leads[sizes[0]][1] > 1)
+            ends = list(dict.fromkeys(map(size_text, (sizes[0], sizes[-1]))))
+            parts.append(f"{who} {'from' if ends[1:] else 'at'} {' to '.join(ends)}{by}")
+        return f"With {self.title}, {'; '.join(parts)}."
+
+    def lead(self, timings: Sequence[Timing]) -> tuple[str, float]:
+        """Says who leads, and by which factor. Each side counts with its best."""
+        rivals = sorted(
+            (t for t in timings if t.name != COPY and not t.wrong), key=lambda t: t.seconds
+        )
+        if not rivals:
+            return "none is right", 1
+        first = rivals[0]
+        second = next((t for t in rivals if t.name != first.name), None)
+        one, other = (t and (t.name if t.name == OVER_MPI else t.label) for t in (first, second))
+        if not second:
+            return f"{one} has no rival", 1
+        if (factor := second.seconds / first.seconds) < _LEVEL:
+            return " and ".join(sorted([str(one), str(other)])) + " are level", 1
+        return f"{one} is fastest", factor
+
+    def against_the_limit(self) -> list[str]:
+        copies = [timing for timing in self.timings if timing.name == COPY]
+        ends = dict.fromkeys(copies[:1] + copies[-1:])
+        parts = [f"{1 / self.relative(t):,.2f} times as long at {size_text(t.size)}" for t in ends]
+        return [f"Beside a copy, which is the limit, {OURS} takes {' and '.join(parts)}."] * bool(
+            parts
+        )
+
+
+@dataclass
+class Bench:
+    ranks: int
+    """Of those in one process."""
+    processes: int
+    timings: list[Timing] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """What was not timed, and why."""
+    complete: bool = False
+
+    def races(self) -> list[Race]:
+        both = [
+            Race(self.processes, [t for t in self.timings if t.library], OVER_MPI),
+            Race(self.ranks, [t for t in self.timings if not t.library], OURS),
+        ]
+        return [race for race in both if race.timings]
+
+    def headline(self) -> str:
+        """Who is fastest in the first race, at its largest size."""
+        for race in self.races():
+            size, timings = max(race.by_size().items(), key=lambda item: item[0])
+            return f"At {size_text(size)}, {race.lead(timings)[0]}"
+        return "Nothing was timed"
+
+    def conclusions(self) -> list[str]:
+        return [
+            line for race in self.races() for line in [race.outcome(), *race.against_the_limit()]
+        ]
 
     def caveats(self) -> list[str]:
-        found = [SHARED_MEMORY]
-        cores = int(self.environment.get("cores", self.ranks))
-        if MPI in self.by_name() and cores < self.ranks:
+        found = [f"{name} was not timed: {why}" for name, why in self.skipped.items()]
+        cores = int(self.environment.get("cores", self.processes))
+        if cores < self.processes and any(timing.library for timing in self.timings):
             found.append(
-                f"MPI's {self.ranks} ranks poll for messages and outnumber the cores, so "
-                f"much of its time is spent waiting for a core."
+                f"The {self.processes} processes poll for one another and outnumber the cores, so "
+                "much of their time is spent waiting for a core."
             )
-        return found + [f"{name} was not timed: {why}" for name, why in self.skipped.items()]
+        return found
 
 
 HEADINGS = ["size", "what", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong", "ratio"]
@@ -103,9 +184,10 @@ def to_json(bench: Bench) -> str:
         asdict(timing)
         | {
             "algorithm_bandwidth": timing.algorithm_bandwidth,
-            "bus_bandwidth": bench.bus_bandwidth(timing),
+            "bus_bandwidth": race.bus_bandwidth(timing),
         }
-        for timing in bench.timings
+        for race in reversed(bench.races())
+        for timing in race.timings
     ]
     data = {"format": 1, "dtype": "float32", **asdict(bench), "timings": rows}
     return json.dumps(data, indent=1) + "\n"

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from markupsafe import Markup
 
 from distcheck.reports.bench.drawing import Drawing
-from distcheck.reports.bench.model import HEADINGS, Bench, size_text
+from distcheck.reports.bench.model import COPY, HEADINGS, Bench, Race, size_text
 from distcheck.reports.common import plots
 from distcheck.reports.common.page import templates
 from distcheck.reports.common.text import printable
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
 
+_INCHES = 3.8, 3.9
+"""About the width of a phone, so that the text is never made smaller."""
+_MOST_TICKS = 5
 _MARKERS = "os^Dv<>PXph*"  # So that no curve is told by its colour alone.
 
 
@@ -38,10 +43,6 @@ class Prediction:
 
 
 def render(bench: Bench, algorithms: Sequence[DrawnAlgorithm], model: Prediction) -> str:
-    timings = bench.by_name().items()
-    times = {name: [(t.size, t.seconds) for t in rows] for name, rows in timings}
-    bus = {name: [(t.size, bench.bus_bandwidth(t) / 1e9) for t in rows] for name, rows in timings}
-    measured = [_plot("Time of one all-reduce", times), _plot("Bus bandwidth", bus, unit="GB/s")]
     page = (
         templates(__package__)
         .get_template("bench.html")
@@ -49,7 +50,7 @@ def render(bench: Bench, algorithms: Sequence[DrawnAlgorithm], model: Prediction
             bench=bench,
             wrong=sum(timing.wrong for timing in bench.timings),
             headings=HEADINGS,
-            measured=measured if bench.timings else [],
+            races=[(race, _plots(race)) for race in bench.races()],
             model=model,
             predicted=[
                 _plot(f"{size_text(size)} per rank", curves, by_ranks=True)
@@ -61,25 +62,51 @@ def render(bench: Bench, algorithms: Sequence[DrawnAlgorithm], model: Prediction
     return printable(page)
 
 
+def _plots(race: Race) -> list[Markup]:
+    rows = race.by_label().items()
+    times = {label: [(t.size, t.seconds) for t in timings] for label, timings in rows}
+    bus = {
+        label: [(t.size, race.bus_bandwidth(t) / 1e9) for t in timings] for label, timings in rows
+    }
+    return [
+        _plot("Time of one call: lower is faster", times),
+        _plot("Bus bandwidth: higher is faster", bus, unit="GB/s"),
+    ]
+
+
 def _plot(title: str, curves: Curves, *, unit: str = "s", by_ranks: bool = False) -> Markup:
     from matplotlib.ticker import EngFormatter
 
-    figure = plots.figure(6.4, 4.4)
+    figure = plots.figure(*_INCHES)
     axes = figure.subplots()
     for (name, points), marker in zip(curves.items(), itertools.cycle(_MARKERS)):
-        axes.plot(*zip(*points, strict=True), marker=marker, markersize=4, label=name)
-    axes.set(title=title, xscale="log", yscale="log")
+        if name != COPY:
+            axes.plot(*zip(*points, strict=True), marker=marker, markersize=4, label=name)
+    axes.set(xscale="log", yscale="log")
+    axes.set_title(title, fontsize="medium")
+    if limit := curves.get(COPY):
+        _draw_limit(axes, limit, is_a_floor=unit == "s")
     if by_ranks:
         axes.set_xlabel("ranks")
         axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.tick_params("x", labelsize="small")
     else:
         sizes = sorted({size for points in curves.values() for size, _ in points})
         axes.set_xlabel("size per rank")
-        axes.set_xticks(sizes, list(map(size_text, sizes)), fontsize="small")
+        ticks = sizes[:: math.ceil(len(sizes) / _MOST_TICKS)]
+        axes.set_xticks(ticks, list(map(size_text, ticks)), fontsize="small")
     axes.yaxis.set_major_formatter(EngFormatter("s") if unit == "s" else f"{{x:g}} {unit}")
     axes.minorticks_off()
     axes.grid()
     axes.spines[["top", "right"]].set_visible(False)
     if curves:
-        figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+        figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
     return plots.inline_svg(figure, title)
+
+
+def _draw_limit(axes: Any, points: Sequence[tuple[float, float]], *, is_a_floor: bool) -> None:
+    """A dashed line, and a shade over the side of it that is out of reach."""
+    sizes, values = zip(*points, strict=True)
+    axes.plot(sizes, values, "--", color="C7", label="the limit (a copy)")
+    ends = axes.set_ylim(axes.get_ylim())
+    axes.fill_between(sizes, values, ends[not is_a_floor], color="C7", alpha=0.15, linewidth=0)

@@ -1,6 +1,7 @@
 """`distcheck bench`: what it reports, never how fast it is."""
 
 import importlib.util
+import itertools
 import json
 import sys
 
@@ -31,6 +32,7 @@ def test_everything_installed_is_timed_outside_the_controller(execute, tmp_path)
     installed = {"tensorflow": importlib.util.find_spec("tensorflow"), "mpi": not mpi.lacking()}
     assert data["skipped"].keys() == {name for name in installed if not installed[name]}
     names = {"distcheck", "ring", "copy", *filter(installed.get, installed)}
+    names |= {"over_mpi"} if installed["mpi"] else set()
     assert {(row["name"], row["size"], row["wrong"]) for row in data["timings"]} == {
         (name, size, 0) for name in names for size in (1024, 2048)
     }
@@ -46,18 +48,51 @@ def test_wrong_elements_are_counted(monkeypatch):
 
 
 def test_bandwidths_are_those_of_nccl_tests():
-    bench = Bench(
-        4, [Timing("distcheck", 1 << 20, 0.001, 7, 0), Timing("mpi", 1 << 20, 0.004, 7, 2)]
-    )
-    assert bench.cells(bench.timings[1]) == [
+    rows = [("over_mpi", 0.001, 0), ("mpi", 0.004, 2)]
+    timings = [Timing(name, 1 << 20, seconds, 7, wrong, "MPICH 5") for name, seconds, wrong in rows]
+    (race,) = Bench(2, 4, timings).races()
+    assert race.cells(timings[1]) == [
         "1 MiB",
-        "mpi",
+        "MPICH 5",
         "4,000.0",
         "0.2621",
         "0.3932",
         "2",
         "4.00",
     ]
+
+
+def test_the_lead_names_the_fastest_of_each_race_and_never_the_copy():
+    rows = {
+        ("distcheck", ""): [4, 4, 4],
+        ("copy", ""): [1, 2, 2],
+        ("tensorflow", ""): [8, 8, 12],
+        ("over_mpi", "A 1"): [6, 4, 2],
+        ("mpi", "A 1"): [9, 9, 3],
+        ("over_mpi", "B 2"): [7, 5, 2.1],
+        ("mpi", "B 2"): [3, 4.1, 9],
+    }
+    timings = [
+        Timing(name, 1024 << i, seconds, 7, 0, library)
+        for (name, library), times in rows.items()
+        for i, seconds in enumerate(times)
+    ]
+    bench = Bench(4, 2, timings)
+    assert bench.headline() == "At 4 KiB, over_mpi is fastest"
+    assert bench.conclusions() == [
+        "With 2 processes, B 2 is fastest at 1 KiB, by 2.0 times; B 2 and over_mpi are level at "
+        "2 KiB; over_mpi is fastest at 4 KiB, by 1.5 times.",
+        "With 4 ranks in one process, distcheck is fastest from 1 KiB to 4 KiB, "
+        "by 2.0 to 3.0 times.",
+        "Beside a copy, which is the limit, distcheck takes 4.00 times as long at 1 KiB and 2.00 "
+        "times as long at 4 KiB.",
+    ]
+
+
+def test_no_label_of_an_arrow_covers_another():
+    for drawing in (drawing for drawn in gallery.algorithms() for drawing in drawn.drawings):
+        labels = [arrow.label for arrow in drawing.arrows()]
+        assert not any(a.covers(b) for a, b in itertools.combinations(labels, 2)), drawing.caption
 
 
 @pytest.mark.parametrize(
@@ -77,7 +112,8 @@ def test_bad_options_are_refused_before_any_timing(distcheck, option, value, mes
 @pytest.mark.browser
 def test_the_page_plots_and_draws_offline_in_both_themes(browser, tmp_path):
     timings = [Timing("distcheck", size, size / 1e9, 7, 1) for size in (1024, 4096)]
-    bench = Bench(4, timings, skipped={"mpi": "<script>alert(1)</script>"})
+    timings += [Timing("copy", size, size / 2e9, 7, 0) for size in (1024, 4096)]
+    bench = Bench(4, 2, timings, skipped={"mpi": "<script>alert(1)</script>"})
     path, problems = tmp_path / "bench.html", []
     path.write_text(bench_html.render(bench, gallery.algorithms(), gallery.model()), "utf-8")
     with browser.new_page(viewport={"width": 390, "height": 800}, offline=True) as page:
@@ -93,6 +129,13 @@ def test_the_page_plots_and_draws_offline_in_both_themes(browser, tmp_path):
             expect(rounds).to_have_count(
                 sum(len(schedule_for(a, ranks).rounds) for a in ALGORITHMS)
             )
+        expect(page.locator(".plots text", has_text="the limit")).to_have_count(2)
+        arrows = page.locator(".schedule:visible line").count()
+        expect(page.locator(".schedule:visible .chunks")).to_have_count(arrows)
+        heights = (
+            "texts => texts.map(t => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a)"
+        )
+        assert min(page.locator(".plots text").evaluate_all(heights)) >= 10
         label = page.locator(".plots text").first
         expect(label).to_have_css("fill", "rgb(27, 34, 43)")
         page.select_option("#theme", "dark")
