@@ -30,7 +30,7 @@ def test_every_folder_of_source_is_a_listed_package():
 def test_every_import_is_declared():
     project, providers = PROJECT["project"], metadata.packages_distributions()
     extras = project["optional-dependencies"]
-    lines = [*project["dependencies"], *extras["tensorflow"], *extras["mpi"]]
+    lines = [*project["dependencies"], *extras["tensorflow"], *extras["mpi"], *extras["torch"]]
     declared = {canonicalize_name(Requirement(line).name) for line in lines}
     imported = {name for path in SOURCES for name in imports(path)}
     foreign = imported - sys.stdlib_module_names - {"distcheck", "tomllib"}

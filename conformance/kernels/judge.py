@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -216,11 +217,12 @@ def judge_out(kernel: Kernel, sample: Sample) -> dict[int, Array]:
 def judge_reuse(kernel: Kernel, sample: Sample) -> dict[int, Array]:
     """A later call, on the same arrays with other numbers, leaves earlier results as they were."""
     first, second = Call(kernel, sample), Call(kernel, dataclasses.replace(sample, seed=1))
-    results = first.make()
     try:
-        first.require_right(results)
-    except KernelFault:
-        second.make()  # Ranks in other processes may be waiting in it.
+        first.require_right(results := first.make())
+    except KernelFault as fault:
+        if kernel.rank is not None and "At" not in fault.evidence:  # It has not raised.
+            with contextlib.suppress(KernelFault):
+                second.make()  # The other ranks may be waiting in it.
         raise
     kept = {rank: got.copy() for rank, got in results.items()}
     for reused, numbers in zip(first.inputs, second.inputs, strict=True):

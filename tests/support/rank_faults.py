@@ -1,5 +1,6 @@
 """Kernels for one process on each rank. All but those named `right_` have one fault."""
 
+import atexit
 import ctypes
 import os
 import time
@@ -21,6 +22,11 @@ def right_sum(value, comm):
     return _sum(comm.allgather(value))
 
 
+def right_and_says_goodbye(value, comm):
+    atexit.register(Path(f"ended-{comm.rank}").touch)
+    return right_sum(value, comm)
+
+
 def right_gather(value, rank, world_size, comm):
     assert (rank, world_size) == (comm.rank, comm.size) == (int(os.environ["RANK"]), comm.size)
     return np.concatenate(comm.allgather(value))
@@ -33,6 +39,10 @@ def last_rank_drops_the_first(value, comm):
 def in_place(value, comm):
     value[...] = right_sum(value, comm)
     return value
+
+
+def in_place_on_one_rank(value, comm):
+    return in_place(value, comm) if comm.rank else right_sum(value, comm)
 
 
 def ignores_out(value, comm, out=None):

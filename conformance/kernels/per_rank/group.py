@@ -12,7 +12,7 @@ from distcheck.conformance.kernels.per_rank.messages import Join, Joined, Tried,
 from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
 from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import STARTUP_SECONDS, Child, Children
-from distcheck.conformance.processes.messages import FindPorts, Ports, Rank
+from distcheck.conformance.processes.messages import Done, FindPorts, Ports, Rank
 from distcheck.conformance.processes.supervisor import Supervisor
 
 _GRACE_SECONDS = 2.0
@@ -37,6 +37,7 @@ class Group:
         self, supervisor: Supervisor, subject: KernelSubject, collectives: list[str], count: int
     ) -> None:
         self.count, self._children = count, Children(supervisor, rank.serve)
+        self._is_launched, self._is_idle = bool(subject.launcher), False
         try:
             self._ranks = self._start(subject, subject.launch_command(count, supervisor.folder))
             ports = supervisor.ask(FindPorts(count=count), Ports).numbers
@@ -46,6 +47,7 @@ class Group:
                     Join(address=subject.address, collectives=collectives, rank=number, ports=ports)
                 )
             self.joined = self._children.hear_all(self._ranks, Joined, STARTUP_SECONDS)[0]
+            self._is_idle = True
         except ProcessLost as lost:
             details = f"{lost}\n{lost.stacks}\n{self._children.log()}"
             self.close()
@@ -67,7 +69,7 @@ class Group:
         return [children[told.index(number)] for number in range(self.count)]
 
     def attempt(self, case: RankCase, timeout: float) -> Attempt:
-        attempt, deadline = Attempt(), Deadline(timeout)
+        attempt, deadline, self._is_idle = Attempt(), Deadline(timeout), False
         log_start, start = self._children.log_size(), time.monotonic()
         for child in self._ranks:
             child.channel.send(
@@ -78,10 +80,18 @@ class Group:
                 child, answer = self._children.hear(waiting, Tried, deadline)
                 attempt.answers[self._ranks.index(child)] = answer
                 deadline = Deadline(_GRACE_SECONDS) if answer.has_raised else deadline
+            self._is_idle = True
         except ProcessLost as lost:
             attempt.lost = lost
         attempt.seconds, attempt.log = time.monotonic() - start, self._children.log(log_start)
         return attempt
 
     def close(self) -> None:
-        self._children.close()
+        """Idle ranks end by themselves, since MPI leaves shared memory behind if it is killed."""
+        try:
+            if self._is_idle and self._is_launched:
+                for child in self._ranks:
+                    child.channel.send(Done())
+                self._children.let_end()
+        finally:
+            self._children.close()

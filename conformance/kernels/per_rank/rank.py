@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from distcheck.adapters.errors import CannotRun, KernelFault
+from distcheck.adapters.message import Message
 from distcheck.adapters.user_code.address import find
 from distcheck.adapters.user_code.frames import describe
 from distcheck.conformance.kernels import arrays, signatures
@@ -53,7 +54,8 @@ def serve(channel: Channel) -> None:
     reply: Joined | Tried = Joined(library=library, version=version, takes=takes)
     while True:
         _require_one_world(len(job.ports))
-        request = channel.ask(reply, TrySample)
+        if not isinstance(request := channel.ask(reply, Message), TrySample):
+            return
         reply = _try(kernels[request.collective], request)
 
 

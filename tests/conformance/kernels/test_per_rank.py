@@ -49,6 +49,11 @@ def test_the_example_does_what_it_says(check):
     assert "ranks=3" in failure["check"]
 
 
+def test_the_ranks_end_in_order_so_that_mpi_can_tidy_up(check, tmp_path):
+    assert check("right_and_says_goodbye", "-k", "kernel.ranks").code == 0
+    assert len(list(tmp_path.glob("ended-*"))) == 2
+
+
 def test_a_kernel_is_told_its_rank_and_may_be_another_collective(check):
     done = check("right_gather", "--collective", "all_gather", "-k", "shapes")
     assert (done.code, done.statuses()) == (0, {"pass"}), done.out + done.err
@@ -57,7 +62,7 @@ def test_a_kernel_is_told_its_rank_and_may_be_another_collective(check):
 @pytest.mark.parametrize(
     ("kernel", "clause", "outcome"),
     [
-        ("in_place", "ranks", "changed input"),
+        ("in_place_on_one_rank", "repeated", "changed input"),
         ("ignores_out", "out", "out is unused"),
         ("recycles_on_one_rank", "repeated", "overwritten result"),
     ],
