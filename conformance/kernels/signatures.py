@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.conformance.kernels.cases import OPS
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -40,3 +41,10 @@ def takes(
         if not optional and p.name not in {*offered} - {"out"}:
             raise CannotRun(f"{name} needs `{p.name}`, which has no default. {forms}")
     return frozenset(p.name for p in parameters[1:] if p.name in offered)
+
+
+def ops_to_try(name: str, asked: Sequence[str], *, takes_op: bool) -> Sequence[str]:
+    """Of a kernel that reduces. Without a parameter `op` it computes one, by default the sum."""
+    if not takes_op and len(asked) > 1:
+        raise CannotRun(f"{name} has no parameter `op`, so it computes one op: give --op once")
+    return asked or (OPS if takes_op else OPS[:1])

@@ -15,7 +15,7 @@ from distcheck.adapters.message import Message
 from distcheck.adapters.user_code.address import find
 from distcheck.conformance.kernels import signatures, symbols
 from distcheck.conformance.kernels.arrays import array_cases
-from distcheck.conformance.kernels.cases import DTYPES, OPS, KernelCase, perform
+from distcheck.conformance.kernels.cases import DTYPES, KernelCase, perform
 from distcheck.conformance.kernels.judge import REDUCTIONS, Kernel, options_of
 from distcheck.conformance.processes.messages import CheckKernel, Doing, Heading
 from distcheck.reference.collectives import Schedule
@@ -82,12 +82,10 @@ def _array_cases(
     parameters: list[inspect.Parameter],
     request: CheckKernel,
 ) -> tuple[Iterator[KernelCase], str]:
-    collective, ops = request.collective, request.ops
+    collective = request.collective
     reduces = collective in REDUCTIONS
     takes = signatures.takes(name, parameters, options_of(collective), _FORMS)
-    if reduces and len(ops) > 1 and "op" not in takes:
-        raise CannotRun(f"{name} has no parameter `op`, so it computes one op: give --op once")
-    ops = (ops or list(OPS if "op" in takes else OPS[:1])) if reduces else ["sum"]
+    ops = signatures.ops_to_try(name, request.ops, takes_op="op" in takes) if reduces else ["sum"]
     kernel = Kernel(function, collective, takes)
     cases = array_cases(kernel, ops, request.dtypes or DTYPES, request.counts)
     return cases, f" with {', '.join(ops)}" * reduces

@@ -20,6 +20,10 @@ def make_result(case: Case, subject: str, status: Status, **fields: Any) -> Resu
     return Result(check=case.id, clause=clause, subject=subject, mode=mode, status=status, **fields)
 
 
+def with_short_paths(stacks: str) -> str:
+    return re.sub(r'File "[^"]*-packages/', 'File "', stacks)
+
+
 def judge(case: Case, subject: str, attempt: Attempt, twin: Attempt | None = None) -> Result:
     def result(status: Status, **fields: Any) -> Result:
         return make_result(case, subject, status, seconds=round(attempt.seconds, 4), **fields)
@@ -29,7 +33,7 @@ def judge(case: Case, subject: str, attempt: Attempt, twin: Attempt | None = Non
             "timeout" if lost.hung else "crash",
             outcome="timeout" if lost.hung else f"crash: {lost.how}",
             reason=f"{str(lost).capitalize()}." if lost.hung else f"The worker died: {lost.how}.",
-            stacks=re.sub(r'File "[^"]*-packages/', 'File "', lost.stacks),
+            stacks=with_short_paths(lost.stacks),
             log=attempt.log,
         )
     by_rank = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import platform
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,6 +14,7 @@ from distcheck.adapters.subjects.subject import Subject
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination
 from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.catalogue import INDEPENDENCE, Catalogue
+from distcheck.reference.collectives.threads import cores
 from distcheck.reports.suite.model import BROKEN, FAILING, Result, Run
 
 _TRACES_EVEN_EAGERLY = frozenset({ALL_GATHER, DATASETS, GATHER})
@@ -84,9 +84,8 @@ def _work(
 
 
 def default_jobs(subject: Subject) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Ranks wait for one another much of the time, so a group of two keeps about one core busy.
-    return max(2 * min(cores or 1, 4) // max(len(subject.ranks()), 2), 1)
+    return max(2 * min(cores(), 4) // max(len(subject.ranks()), 2), 1)
 
 
 def assemble(examinations: Sequence[Examination], selected: Collection[Case]) -> Run:

@@ -165,7 +165,7 @@ def _connect(
         return Fault("channel", text, tuple(parts))
 
     connection = f"channel {channel} from rank {source} to rank {target}"
-    if source == target or not {source, target} <= {*range(program.ranks)}:
+    if source == target or not all(0 <= rank < program.ranks for rank in (source, target)):
         return fault("The peer of a thread block must be another rank.", (sends or receives)[0])
     if not 0 <= channel < program.channels:
         text = f"Channel {channel} is never connected, as nchannels is {program.channels}."

@@ -36,11 +36,10 @@ def faults(replay: Replay) -> Iterator[Fault]:
         value = cell.value
         if (value.symbol.present, value.symbol.doubled, value.offset) != (due, 0, offset):
             is_misplaced = value.offset != offset and UNWRITTEN not in value.history()
-            if not (replay.race and cell.writer) or is_misplaced:
+            may_vary = bool(replay.race and cell.writer)
+            if is_misplaced or not may_vary:
                 fault = _explain(rank, place, value, due, offset)
-                tail = " That is so in at least one interleaving." * bool(
-                    replay.race and cell.writer
-                )
+                tail = " That is so in at least one interleaving." * may_vary
                 steps = (*fault.steps, *_went_astray(replay, rank, place, value, due, offset))
                 yield Fault("result", fault.text + tail, steps)
                 return

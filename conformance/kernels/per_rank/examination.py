@@ -9,12 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.subjects.subject import Description
 from distcheck.conformance.config import libraries
 from distcheck.conformance.config.expectations import Expectation
-from distcheck.conformance.kernels import arrays
-from distcheck.conformance.kernels.cases import OPS
+from distcheck.conformance.kernels import arrays, signatures
 from distcheck.conformance.kernels.judge import REDUCTIONS
 from distcheck.conformance.kernels.per_rank import cases, rank, repro
 from distcheck.conformance.kernels.per_rank.cases import RankCase
@@ -77,14 +75,9 @@ class Examination:
         }
 
     def _ops(self) -> Sequence[str]:
-        ops = self._request.ops
-        if all("op" in takes for name, takes in self._joined.takes.items() if name in REDUCTIONS):
-            return ops
-        if len(ops) > 1:
-            raise CannotRun(
-                f"{self.subject.name} has no parameter `op`, so it computes one op: give --op once"
-            )
-        return ops or OPS[:1]
+        reducing = [takes for name, takes in self._joined.takes.items() if name in REDUCTIONS]
+        takes_op = all("op" in takes for takes in reducing)
+        return signatures.ops_to_try(self.subject.name, self._request.ops, takes_op=takes_op)
 
     def results(self) -> Iterator[Result]:
         """Takes one rank count after the other."""
@@ -171,6 +164,7 @@ class Examination:
 
     def so_far(self) -> Run:
         results = [self._results[case] for case in self.cases if case in self._results]
+        checks = {self.catalogue.checks[result.clause] for result in results}
         library = f"{self._joined.library} {self._joined.version}".strip()
         most = max(case.sample.ranks for case in self.cases)
         return Run(
@@ -179,7 +173,7 @@ class Examination:
             subjects={
                 self.subject.name: SubjectInfo(kind="kernel", replicas=most, library=library)
             },
-            clauses={r.clause: self.catalogue.checks[r.clause].as_clause() for r in results},
+            clauses={check.clause: check.as_clause() for check in checks},
             results=results,
         )
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 from typing import Any
 
 from distcheck.conformance.kernels.per_rank.cases import RankCase
 from distcheck.conformance.kernels.per_rank.group import Attempt
 from distcheck.conformance.kernels.per_rank.messages import Tried
-from distcheck.conformance.runner.judge import make_result
+from distcheck.conformance.runner.judge import make_result, with_short_paths
 from distcheck.reports.suite.model import Difference, Raised, Result, Status
 
 
@@ -24,7 +23,7 @@ def verdict(case: RankCase, subject: str, attempt: Attempt) -> Result:
     lost, answers = attempt.lost, dict(sorted(attempt.answers.items()))
     if lost and not (lost.hung and attempt.has_raised):
         status: Status = "timeout" if lost.hung else "crash"
-        stacks = re.sub(r'File "[^"]*-packages/', 'File "', lost.stacks)
+        stacks = with_short_paths(lost.stacks)
         return result(
             status, outcome=status, reason=f"{str(lost)[0].upper()}{str(lost)[1:]}.", stacks=stacks
         )
