@@ -20,7 +20,8 @@ def run(file: str) -> None:
         return
     linecache.cache[file] = (0, None, lines(file), file)  # AutoGraph reads functions from there.
     module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(display=print)  # With a `__file__`, AutoGraph would read the JSON.
+    # With a `__file__`, AutoGraph would read the JSON.
+    vars(module).update(display=print, cd_magic=notebooks.cd_magic)
     above = 0
     for cell in notebooks.cells(file):
         exec(compile("\n" * above + "".join(cell), file, "exec", dont_inherit=True), vars(module))

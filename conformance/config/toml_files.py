@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,10 @@ else:
     import tomli as tomllib
 
 MAX_BYTES = 4 << 20
+_MOST_KEY_PARTS = 32
+_KEY_PART = r"""[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
+_LONG_KEY = re.compile(rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}\.){{{_MOST_KEY_PARTS}}}")
+"""The parser's memory grows with the square of the number of parts in a dotted key."""
 
 Model = TypeVar("Model", bound=BaseModel)
 Strings = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
@@ -73,7 +78,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def parse_toml(data: bytes, path: Path) -> dict[str, Any]:
     try:
-        table: dict[str, Any] = tomllib.loads(data.decode("utf-8-sig"))
+        if _LONG_KEY.search(text := data.decode("utf-8-sig")):
+            raise CannotRun(f"{path} has a key of more than {_MOST_KEY_PARTS} parts")
+        table: dict[str, Any] = tomllib.loads(text)
     except UnicodeDecodeError:
         raise CannotRun(f"{path} is not UTF-8, which TOML requires: save it as UTF-8") from None
     except (ValueError, RecursionError) as error:

@@ -161,3 +161,11 @@ def test_a_file_just_within_the_limit_is_used(distcheck, tmp_path):
     assert len(text) > 0.99 * MAX_BYTES
     done = distcheck("run", "ref.mirrored", "--area", "run", "--expect", "k.toml")
     assert (done.code, "stale: The last one." in done.out) == (1, True)
+
+
+@pytest.mark.parametrize("form", ["{} = 1", "[[ {} ]]", "x = {{b = 1, {} = 1}}"])
+@pytest.mark.parametrize("part", ["a", ' "a.b" '])
+def test_a_key_of_very_many_parts_is_refused_before_it_is_parsed(tmp_path, form, part):
+    (tmp_path / "k.toml").write_text(form.format(".".join([part] * 20_000)))
+    with pytest.raises(CannotRun, match="a key of more than 32 parts"):
+        expectations.read(tmp_path / "k.toml", CATALOGUE)
