@@ -3,9 +3,11 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
-from helpers import DISTCHECK, Finished
+import systems
+from helpers import DISTCHECK, SUPPORT, Finished
 
 from distcheck.conformance.runner.pool import Pool
 
@@ -86,3 +88,25 @@ def launch(tmp_path):
         with process:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """A working folder, a home and a temporary folder, and the environment that names them."""
+    for name in "work", "home", "t":
+        (tmp_path / name).mkdir(exist_ok=True)
+    settings = ("KERAS_HOME", "XDG_CACHE_HOME", "HF_HOME", "TFDS_DATA_DIR", "TFHUB_CACHE_DIR")
+    kept = {name: value for name, value in os.environ.items() if name not in settings}
+    folders = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "t")}
+    return {"cwd": tmp_path / "work", "env": kept | folders | {"no_proxy": "127.0.0.1"}}
+
+
+@pytest.fixture
+def sandboxed(execute, scratch):
+    """Runs a command in the sandbox, in the scratch folders."""
+
+    def call(*command, system="plain", **variables):
+        words = (*systems.prefix(system), sys.executable, SUPPORT / "sandboxed.py", *command)
+        return execute(*words, cwd=scratch["cwd"], env=scratch["env"] | variables, timeout=120)
+
+    return call

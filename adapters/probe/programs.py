@@ -26,6 +26,7 @@ def run(stages: Stages) -> None:
     """Returns only if the program ends before the wanted stage."""
     load, seeds = stages.load, stages.taps.seeds
     sys.argv = [load.file, *load.arguments]
+    sys.dont_write_bytecode = True  # It would be left behind, or in a sandbox thrown away.
     FitFinder(stages)
     LoopFinder(stages)
     seeds.reset("import")

@@ -115,6 +115,7 @@ class Fact(str, Enum):
     STEPS_AT_ONCE = "steps at once"
     LOOP_CUT = "loop cut"
     TRAINS_IN_FUNCTION = "trains in function"
+    CALLBACKS_LEFT_OUT = "callbacks left out"
 
 
 class Noticed(BaseModel):
@@ -178,6 +179,8 @@ class Failed(Reply):
     text: str
     refused: bool = False
     """Whether the program cannot be checked, which is no failure of its own."""
+    is_ours: bool = False
+    """Whether it is refused because distcheck's own code has raised."""
     exited: bool = False
     at_first_batch: bool = False
     """Whether Keras raised it while looking at the first batch."""
@@ -218,6 +221,8 @@ class Load(Message):
     """Where the baseline found the loop."""
     port: bool = False
     """Whether that loop has no `strategy.run`, and is to be given one."""
+    with_callbacks: bool = True
+    """Whether the program's own callbacks take part."""
 
 
 class Stage(Reply):
@@ -464,7 +469,5 @@ class RunCallbacks(Message):
 class CallbacksRan(Reply):
     raised: dict[str, str]
     """The error of each callback that raised. It takes no further part."""
-    cut_short: list[str]
-    """The hooks that were ended because they were about to write or send something."""
     set_at: dict[str, Spot] = {}
     """Where each variable was last assigned to."""

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from distcheck.adapters.errors import BadProgram, CannotRun
 from distcheck.adapters.keras_fixes.support import applying
 from distcheck.adapters.message import Message
-from distcheck.adapters.probe import blame, clues, programs, protocol
+from distcheck.adapters.probe import blame, child_processes, clues, programs, protocol
 from distcheck.adapters.probe.drivers.driver import Driver
 from distcheck.adapters.probe.protocol import Failed, Reply
 from distcheck.adapters.probe.stages import Stages
@@ -38,10 +38,15 @@ class Probe:
         self._stages = stages = Stages(strategy, self._taps, load, self._take_over)
         try:
             self._taps.follow(strategy, load)
-            programs.run(stages)
+            child_processes.watch(self._refuse)
+            with blame.running_the_program():
+                programs.run(stages)
             self._finish(protocol.Ended(place=stages.place))
         except BaseException as error:
             self._finish(self._failure(error))
+
+    def _refuse(self, reason: str) -> NoReturn:
+        self._finish(Failed(text=reason, refused=True))
 
     def _finish(self, reply: Reply) -> NoReturn:
         self._reply(reply)
@@ -82,7 +87,8 @@ class Probe:
             return Failed(text=f"{error} (at {place})", refused=True)
         text = blame.describe(error, place)
         if blame.is_ours(error):
-            return Failed(text=f"distcheck cannot follow it: {text}", refused=True)
+            text = f"this is a fault of distcheck, whose own code raised {text}"
+            return Failed(text=f"{text} in {blame.our_line(error)}", refused=True, is_ours=True)
         early = blame.passed_through(error, "_maybe_symbolic_build")
         reply = Failed(text=text, exited=isinstance(error, SystemExit), at_first_batch=early)
         if not (load := self._stages.load).baseline:

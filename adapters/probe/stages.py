@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 from distcheck.adapters.errors import BadProgram
+from distcheck.adapters.probe import blame
 from distcheck.adapters.probe.drivers.driver import Driver
 from distcheck.adapters.probe.protocol import Load
 from distcheck.adapters.probe.taps.installed import Taps
@@ -56,7 +57,8 @@ class Stages:
         self.again = again
 
         def make_driver() -> Driver:
-            raise error
+            with blame.running_the_program():
+                raise error
 
         self.take_over(make_driver)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from distcheck.adapters.probe import archive, protocol
+from distcheck.adapters.probe import archive, blame, protocol
 from distcheck.adapters.probe.archive import Archive, Array, storable
 from distcheck.adapters.probe.batches import Feed
 from distcheck.adapters.probe.drivers.driver import Driver, Log
@@ -60,15 +60,21 @@ class Steps:
             for fact in feed.facts():
                 self._taps.watch.mark(fact)
 
-        self._driver.read_data(read)
+        with blame.running_the_program():
+            self._driver.read_data(read)
         return protocol.Surveys(streams=streams)
 
     def _dataset(self, batch: protocol.Dealt) -> Any:
-        return self._feeds[batch.stream].replay(batch.files, batch.deals, self._mine)
+        with blame.running_the_program():  # It goes through the subject's strategy.
+            return self._feeds[batch.stream].replay(batch.files, batch.deals, self._mine)
 
     @contextlib.contextmanager
     def _stepping(self) -> Iterator[None]:
-        with self._taps.watch.step(), self._taps.seeds.watching_numpy():
+        with (
+            self._taps.watch.step(),
+            self._taps.seeds.watching_numpy(),
+            blame.running_the_program(),
+        ):
             yield
 
     def warm_up(self, request: protocol.WarmUp) -> protocol.WarmedUp:
@@ -83,7 +89,7 @@ class Steps:
         seen = variables.having(*SHARED, Kind.PRIVATE)
         # One that was made in a graph had no value to be seen before the step.
         before |= {new: storable(new.copies[0].numpy()) for new in seen if new not in before}
-        with self._strategy.scope():
+        with self._strategy.scope(), blame.running_the_program():
             for metric in self._taps.keras.metrics:
                 metric.reset_state()
         self._fresh_metrics = {found: found.read()[0] for found in variables.having(Kind.METRIC)}
@@ -215,7 +221,9 @@ class Steps:
             if is_wanted(found.key):
                 yield found.key, about, self._private.changes(found) if private else found.read()
         labels: Counter[str] = Counter()
-        for quantity, arrays, metric in (*logs, *(self._rates() if training else ())):
+        with blame.running_the_program():  # Its metrics and schedules compute these.
+            reported = [*logs, *(self._rates() if training else ())]
+        for quantity, arrays, metric in reported:
             if metric is not None:
                 written = filter(None, map(self._variables.find, metric.variables))
                 quantity.made_of = [found.key for found in written]

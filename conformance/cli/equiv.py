@@ -60,14 +60,21 @@ def add_options(parser: ArgumentParser) -> None:
     text = "let a warning, such as equal-draws, count as a difference"
     options.repeated(parser, "--forbid", "WARNING", text)
     text = (
-        "how many fits or loops to check, even where the script cannot be kept from uploading or "
-        f"overwriting on the way (default: up to {STAGES}, where it can)"
+        f"how many fits or loops to check (default: up to {STAGES}, but only the first with "
+        "--network or --no-sandbox)"
     )
     add("--stages", type=_stages, metavar="N|all", help=text)
     text = f"batches to read in search of the last (default: {LIMIT}, or as many as take 10 s)"
     add("--limit", type=number(int, 1, 10**7), metavar="N", help=text)
-    text = f"seconds for the set-up, and for each step (default: {TIMEOUT:g})"
-    add("--timeout", type=SECONDS, default=TIMEOUT, metavar="S", help=text)
+    text = (
+        f"seconds for the set-up, and for each step (default: {TIMEOUT:g}, and less on the "
+        "replicas if one replica is quick)"
+    )
+    add("--timeout", type=SECONDS, metavar="S", help=text)
+    text = "let the program use the network, and so upload too (default: downloads only)"
+    add("--network", action="store_true", help=text)
+    text = "let the program really change files and use the network"
+    add("--no-sandbox", dest="sandbox", action="store_false", help=text)
     text = "for what the program leaves unseeded (default: 0)"
     add("--seed", type=number(int, 0, 2**31), default=0, metavar="N", help=text)
     add("-v", dest="verbose", action="store_true", help="shorten no list")
@@ -118,6 +125,8 @@ def main(arguments: Namespace) -> int:
         forbid=frozenset(map(forbiddable, _words(arguments.forbid))),
         stages=arguments.stages,
         arguments=arguments.passed_on,
+        sandbox=arguments.sandbox,
+        network=arguments.network,
         against=None if arguments.against is None else Interpreter.named(arguments.against),
     )
     outputs = Outputs(

@@ -25,10 +25,13 @@ def assert_equivalent(
     steps: int = STEPS,
     allow: Iterable[str] | str = (),
     forbid: Iterable[str] | str = (),
+    network: bool = False,
+    sandbox: bool = True,
 ) -> None:
     """Asserts that the program that `fn` builds trains the same on `replicas` replicas as on one.
 
     `fn` returns what `distcheck equiv FILE:NAME` expects of NAME. It is called in other processes.
+    `network=True` is `--network`, and `sandbox=False` is `--no-sandbox`.
     Raises AssertionError with the findings, or RuntimeError if there could be no verdict.
     """
     __tracebackhide__ = True
@@ -38,9 +41,11 @@ def assert_equivalent(
         if not isinstance(count, int) or count < 1:
             raise ValueError(f"{name} must be a whole number from 1, not {count!r}")
     label = getattr(fn, "__qualname__", type(fn).__name__)
+    allow, forbid = (
+        [names] if isinstance(names, str) else list(names) for names in (allow, forbid)
+    )
     try:
-        allowed = frozenset(map(allowable, [allow] if isinstance(allow, str) else allow))
-        forbidden = frozenset(map(forbiddable, [forbid] if isinstance(forbid, str) else forbid))
+        allowed, forbidden = frozenset(map(allowable, allow)), frozenset(map(forbiddable, forbid))
         file, name, pickled = _parcel(fn)
         chosen = synchronous(subject, replicas)
         request = Request(
@@ -53,6 +58,8 @@ def assert_equivalent(
             allow=allowed,
             forbid=forbidden,
             pickled=pickled,
+            network=network,
+            sandbox=sandbox,
         )
         report = Comparison(request).run()
         if report.reason == "interrupted":
@@ -61,6 +68,8 @@ def assert_equivalent(
             raise CannotRun(report.reason)
     except CannotRun as error:
         raise RuntimeError(printable(f"distcheck could not check {label}: {error}")) from None
+    except Exception as error:  # An AssertionError of ours must not pass for a verdict.
+        raise RuntimeError(f"this is a fault of distcheck, and says nothing of {label}") from error
     if report.verdict == "differs":
         raise AssertionError(
             f"{report.headline}.\n\n{equiv_terminal.render(report, verbose=True).plain}"

@@ -27,8 +27,6 @@ def run(pair: Pair, findings: Findings, epoch: int, step: int, number: int) -> N
             raise SideFailed(pair.subject, Failed(text=f"{hook} raises {error}"))
         findings.leave_unchecked(f"the callback {hook}, which raised")
         findings.note(f"{hook} was left out, as it raises {pair.baseline.setting} too: {error}")
-    for hook in ours.cut_short:
-        findings.leave_unchecked(f"what {hook} does after it starts to write or send")
 
     keys = [key for key in pair.variables if baseline[0].get(key) or subject[0].get(key)]
     for key in keys:

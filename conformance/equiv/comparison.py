@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from tempfile import gettempdir
 from typing import get_args
 
-from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.errors import NO_ROOM, CannotRun, SupervisorKilled
 from distcheck.adapters.probe.protocol import Ended, Stage
 from distcheck.adapters.user_code import scripts
 from distcheck.adapters.user_code.frames import Frame
-from distcheck.conformance.equiv import summaries, trials
-from distcheck.conformance.equiv.launching import NO_VIEW, CannotSeal, Launcher
+from distcheck.conformance.equiv import recurrence, summaries, trials
+from distcheck.conformance.equiv.incidents import Incidents, StartOver
+from distcheck.conformance.equiv.launching import Launcher
 from distcheck.conformance.equiv.progress import Progress
 from distcheck.conformance.equiv.request import STAGES, Request
 from distcheck.conformance.equiv.set_up import SetUp
@@ -25,7 +26,7 @@ from distcheck.reports.common.text import printable
 from distcheck.reports.equiv.model import Affects, Equivalence
 
 _UNSAFE = (
-    "this system cannot keep the script from uploading or overwriting something on the way. "
+    "without the whole sandbox, the script could upload or overwrite something on the way. "
     "If that does no harm, give --stages all"
 )
 
@@ -41,11 +42,12 @@ class Comparison:
         self._request, self._progress = request, progress or Progress()
         self._report = Equivalence(program=printable(request.label), subject=request.subject.name)
         self._stages: list[StageComparison] = []
+        self._incidents = Incidents()
         self._concluded = False
 
     def run(self, pool: Pool | None = None) -> Equivalence:
         """Never raises for the program's sake, nor for Ctrl-C: what was found so far is kept."""
-        report, environment = self._report, self._request.environment()
+        environment = self._request.environment()
         try:
             try:
                 with contextlib.nullcontext(pool) if pool else Pool(environment) as first:
@@ -54,14 +56,17 @@ class Comparison:
                 with Pool(environment | {"TF_USE_LEGACY_KERAS": "1"}) as second:
                     self._compare_and_try(second)
         except CannotRun as error:
-            report.reason = str(error).strip()
+            self._report.reason = str(error).strip()
         except KeyboardInterrupt:
-            report.reason = "interrupted"
+            self._report.reason = "interrupted"
         except OSError as error:
-            report.reason = f"cannot keep the steps' values in {gettempdir()}: {error.strerror}"
+            if error.errno not in NO_ROOM:
+                raise
+            reason = f"cannot keep the steps' values in {gettempdir()}: {error.strerror}"
+            self._report.reason = reason
         self._conclude()
         self._concluded = True
-        return report
+        return self._report
 
     def so_far(self) -> Equivalence:
         """A copy of the report, which has no verdict before the end."""
@@ -69,23 +74,44 @@ class Comparison:
         return self._report.model_copy(update=unfinished, deep=True)
 
     def _compare_and_try(self, pool: Pool) -> None:
+        blank = self._report
+        self._attempt(pool, blank)
+        if first_failures := recurrence.failures(self._report):
+            self._progress.announce("The replicas fail. Trying again in new processes")
+            self._attempt(pool, blank)
+            recurrence.keep_recurring(first_failures, self._report)
+        offered = [trial for stage in self._stages for trial in stage.trials]
+        wanted = [trial for trial in offered if trial.finding in self._report.findings]
+        if wanted and self._request.trials:
+            self._progress.doing("Trying the remedies")
+            trials.run(wanted, self._request, self._report, lambda new: Comparison(new).run(pool))
+
+    def _attempt(self, pool: Pool, blank: Equivalence) -> None:
+        """Compares from the start, into a copy of `blank`. After a kill, it does so again."""
+        self._report, self._stages = blank.model_copy(deep=True), []
         try:
-            self._compare(pool)
+            try:
+                self._compare(pool)
+            except SupervisorKilled:
+                self._incidents.note_kill()
+                raise
+        except StartOver:
+            self._progress.announce("A process was killed from outside. Starting again")
+            self._attempt(pool, blank)
         except CannotRun as error:
             self._report.reason = str(error).strip()
         except SideFailed as failure:
             self._report.reason = failure.explained()
-        wanted = [trial for stage in self._stages for trial in stage.trials]
-        if wanted and self._request.trials:
-            self._progress.doing("Trying the remedies")
-            trials.run(wanted, self._request, self._report, lambda new: Comparison(new).run(pool))
 
     def _compare(self, pool: Pool) -> None:
         request, report = self._request, self._report
         self._progress.doing("Starting TensorFlow")
         with self._launching(pool) as launcher:
-            if not launcher.has_views:
-                report.add_note(NO_VIEW)
+            if launcher.why_no_sandbox:
+                report.add_note(
+                    f"The function ran without a sandbox, as the system has none: "
+                    f"{launcher.why_no_sandbox}."
+                )
             self._progress.doing("Setting the program up")
             set_up: SetUp | None = self._set_up(launcher, 1)
             while set_up and isinstance(stage := set_up.found, Stage):
@@ -113,7 +139,7 @@ class Comparison:
 
     @contextlib.contextmanager
     def _launching(self, pool: Pool) -> Iterator[Launcher]:
-        with contextlib.closing(Launcher(pool, self._request, self._progress)) as launcher:
+        with contextlib.closing(Launcher(pool, self._request, self._incidents)) as launcher:
             summaries.describe_setting(self._report, self._request, launcher.description)
             yield launcher
 
@@ -128,19 +154,16 @@ class Comparison:
             raise _NoFurther(f"--stages is {done}")
         if any(f.cause == "fails" and f.affects == "training" for f in report.findings):
             raise _NoFurther("the replicas do not get there")
+        if not launcher.may_pass_stages:
+            raise _NoFurther(_UNSAFE)
         self._progress.doing("Looking for a further stage")
         try:
             set_up = self._set_up(launcher, done + 1)
-        except CannotSeal:
-            raise _NoFurther(_UNSAFE) from None
         except SideFailed as failure:
             if failure.reply.refused:
                 report.leave_unchecked(f"stage {done + 1}")
                 raise
-            why = f"run without a network and without real training, {failure.explained()}"
-            raise _NoFurther(why) from None
-        if most is None and self._request.subject.listen and isinstance(set_up.found, Stage):
-            raise _NoFurther(_UNSAFE)  # Its workers need the real network.
+            raise _NoFurther(f"with its training cut short, {failure.explained()}") from None
         if done == STAGES and most is None and not isinstance(set_up.found, Ended):
             report.leave_unchecked(f"the stages from {set_up.found.place} on")
             raise CannotRun(f"it has more than {STAGES} stages: give --stages N or --stages all")
@@ -172,6 +195,8 @@ class Comparison:
 
     def _conclude(self) -> None:
         report = self._report
+        for note in self._incidents.notes():
+            report.add_note(note)
         report.findings.sort(
             key=lambda found: (
                 found.allowed,

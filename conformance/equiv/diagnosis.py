@@ -23,7 +23,7 @@ from distcheck.conformance.equiv.batches import (
 )
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.fitting import Space, Vector
-from distcheck.conformance.equiv.outcomes import both, distance, size
+from distcheck.conformance.equiv.outcomes import ShapesDiffer, both, distance, size
 from distcheck.conformance.equiv.sides import SideFailed
 
 _LEFT_OVER = 0.02
@@ -50,7 +50,11 @@ def diagnose(experiment: Experiment, keys: list[str]) -> list[Diagnosis]:
     experiment.start_taping()
     try:
         found = _Inquiry(experiment, keys).explain()
-    except (SideFailed, ValueError):  # The program, or its shapes, depend on the batch's size.
+    except ShapesDiffer:
+        found = []
+    except SideFailed as failure:  # The program needs its own size of batch.
+        if failure.reply.is_ours:
+            raise
         found = []
     return found or [Diagnosis("unexplained")]
 

@@ -30,6 +30,7 @@ from distcheck.conformance.equiv.outcomes import (
     COMBINATIONS,
     PER_REPLICA,
     Outcome,
+    ShapesDiffer,
     both,
     changed,
     difference,
@@ -312,7 +313,7 @@ class Experiment:
         def apart(how: str) -> float:
             try:
                 return distance(self.subject().combined(key, how), self.baseline().value(key))
-            except ValueError:  # The replicas' shapes do not allow it.
+            except ShapesDiffer:
                 return math.nan
 
         distances = {how: apart(how) for how in COMBINATIONS}

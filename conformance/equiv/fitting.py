@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distcheck.adapters.probe.archive import Array
-from distcheck.conformance.equiv.outcomes import Outcome
+from distcheck.conformance.equiv.outcomes import Outcome, require_one_shape
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,12 @@ class Vector:
         return Vector(tuple((factor * weight, outcome) for weight, outcome in self.terms))
 
     def value(self, key: str) -> Array:
-        parts = (np.multiply(of.value(key), weight, dtype=float) for weight, of in self.terms)
-        return np.asarray(sum(parts))
+        total = np.zeros(())
+        for weight, outcome in self.terms:
+            part = np.asarray(np.multiply(outcome.value(key), weight, dtype=float))
+            require_one_shape([total, part])
+            total = np.asarray(total + part)
+        return total
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,8 @@ class Space:
         gram = np.zeros((len(vectors), len(vectors)))
         with np.errstate(all="ignore"):
             for key, tolerance in self.tolerances.items():
-                values = np.broadcast_arrays(*(vector.value(key) for vector in vectors))
-                rows = np.reshape(values, (len(vectors), -1)) / tolerance
+                require_one_shape(values := [vector.value(key) for vector in vectors])
+                rows = np.reshape(np.broadcast_arrays(*values), (len(vectors), -1)) / tolerance
                 gram += rows @ rows.T
         return gram / len(self.tolerances)
 

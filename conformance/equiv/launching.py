@@ -1,49 +1,60 @@
-"""Starts sides, and runs the program in them up to a stage."""
+"""Starts the sides' worker processes in their sandboxes, and runs the program up to a stage."""
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import replace
 
+from distcheck.adapters.errors import CannotRun, NoSandbox
 from distcheck.adapters.probe.protocol import Ended, Load, Reply, Settings, Stage
 from distcheck.adapters.subjects.subject import Subject
-from distcheck.conformance.equiv.progress import Progress
-from distcheck.conformance.equiv.request import Request
-from distcheck.conformance.equiv.sides import SideFailed
-from distcheck.conformance.equiv.views import Views
+from distcheck.conformance.equiv.incidents import Incidents
+from distcheck.conformance.equiv.request import TIMEOUT, Request
 from distcheck.conformance.equiv.workers import WorkerSide
+from distcheck.conformance.processes.sandbox import caches
+from distcheck.conformance.processes.sandbox.downloads import DownloadProxy
+from distcheck.conformance.processes.sandbox.settings import Sandbox
 from distcheck.conformance.runner.group import Group
 from distcheck.conformance.runner.pool import Pool
 
-NO_VIEW = (
-    "This system allows no copy-on-write view of your folders, so the program's set-up, which "
-    "runs several times, can change your files."
-)
 _HANG_SECONDS = 30.0
-
-
-class CannotSeal(Exception):
-    """The system has no way to keep a program from uploading and overwriting."""
+_PATIENCE = 4
+"""After a first hang, the replicas get this many times as long: they may only have been slow."""
 
 
 class Launcher:
-    """The first baseline sets itself up alone, since a set-up may download something."""
+    """Starts the sides of one attempt at a comparison, and ends them."""
 
-    def __init__(self, pool: Pool, request: Request, progress: Progress) -> None:
-        self._pool, self._request, self._progress = pool, request, progress
+    def __init__(self, pool: Pool, request: Request, incidents: Incidents) -> None:
+        self._pool, self._request, self._incidents = pool, request, incidents
         self._open: list[WorkerSide] = []
         self._alone = Subject("tf.default")
         self._folder = pool.supervisor(self._alone).folder
-        self._views = Views(request, self._folder)
-        self._inheriting = False
         self._slowest = 0.0
         self._scout: WorkerSide | None = None
         self._scouted = 0
-        self.has_views = True
-        self._spare: WorkerSide | None = self._start(request.subject, 1, must_be_sealed=False)
+        self.why_no_sandbox = ""
+        """If one is wanted, and the system offers none."""
+        self._made_caches = caches.make(request.file) if request.sandbox else []
+        is_offline = request.sandbox and not request.network
+        self._proxy = DownloadProxy(self._folder) if is_offline else None
+        try:
+            self._spare: WorkerSide | None = self._start(request.subject)
+        except BaseException:
+            self.close()
+            raise
         self.description = self._spare.description
         replicas, gpu = self.description.replicas, self.description.is_on_gpus
         self._alone = replace(self._alone, replicas=replicas, gpu=gpu)
+
+    @property
+    def _is_harmless(self) -> bool:
+        """Whether the program can neither change a file nor send anything."""
+        return self._proxy is not None and not self.why_no_sandbox
+
+    @property
+    def may_pass_stages(self) -> bool:
+        """Behind its training, a script saves and uploads what it takes for its results."""
+        return self._is_harmless or self._request.stages is not None
 
     def end(self, side: WorkerSide) -> None:
         self._open.remove(side)
@@ -52,7 +63,9 @@ class Launcher:
     def close(self) -> None:
         self._scout = None
         self.end_stage()
-        self._views.tidy()
+        if self._proxy:
+            self._proxy.close()
+        caches.remove_unused(self._made_caches)
 
     def end_stage(self) -> None:
         for side in [side for side in self._open if side is not self._scout]:
@@ -60,12 +73,11 @@ class Launcher:
         self._spare, self._slowest = None, 0.0
 
     def send_ahead(self, stage: int) -> None:
-        """Lets a baseline look for this later stage meanwhile, if it can be sealed."""
-        if not self._scout:
-            with contextlib.suppress(CannotSeal):
-                self._scout = self._start(self._alone, stage, must_be_sealed=True)
-                self._scout.tell(self.first_request(stage))
-                self._scouted = stage
+        """Lets a baseline look for this later stage meanwhile, if it can disturb no other side."""
+        if self._is_harmless and not self._scout:
+            self._scout = self._start(self._alone, fills_caches=False)
+            self._scout.tell(self.first_request(stage))
+            self._scouted = stage
 
     def first_request(self, stage: int) -> Load:
         request, pickled = self._request, self._folder / f"function-{id(self)}"
@@ -79,74 +91,58 @@ class Launcher:
             stage=stage,
             replicas=self.description.replicas,
             synchronise=self.description.replicas > 1,
+            with_callbacks=not self.why_no_sandbox,
         )
 
-    def load(self, load: Load, *, as_a_control: bool = False) -> tuple[WorkerSide, Stage | Ended]:
-        """A control is a baseline on the subject's network, which may be a private one."""
-        subject = self._alone if load.baseline else self._request.subject
-        host = self._request.subject if as_a_control else subject
-        offline = load.stage > 1 or bool(host.tasks())
-        while True:
-            side = self._told(load, subject, host)
-            try:
-                return side, self._hear(side)
-            except SideFailed as failure:
-                early = not failure.reply.noticed.stages_passed and not failure.lost
-                if self._inheriting or not (offline and early and self._views.first_has_written):
-                    raise
-            self.end(side)
-            self._inheriting = True  # It may miss what the first baseline has downloaded.
-
-    def _told(self, load: Load, subject: Subject, host: Subject) -> WorkerSide:
-        """Returns a side that is at work on `load`."""
-        if self._scout and load.stage == self._scouted:
-            scout, self._scout = self._scout, None
-            return scout
-        side, self._spare = (None, self._spare) if load.baseline else (self._spare, None)
-        required = self._request.stages is None
-        side = side or self._start(subject, load.stage, host, must_be_sealed=required)
-        side.tell(load.model_copy(update={"processes": side.processes}))
-        return side
-
-    def _hear(self, side: WorkerSide) -> Stage | Ended:
+    def load(self, load: Load) -> tuple[WorkerSide, Stage | Ended]:
+        """Runs the program in a new side, until it comes to the stage or ends."""
+        side = self._told(load)
         self.hasten(side)
         replies = side.hear(Reply)
         reply = next((reply for reply in replies if isinstance(reply, Ended)), replies[0])
         assert isinstance(reply, Stage | Ended)
-        return reply
+        return side, reply
+
+    def _told(self, load: Load) -> WorkerSide:
+        """Returns a side that is at work on `load`."""
+        if self._scout and load.stage == self._scouted:
+            scout, self._scout = self._scout, None
+            return scout
+        if load.baseline:
+            side = self._start(self._alone)
+        else:
+            side, self._spare = self._spare or self._start(self._request.subject), None
+        side.tell(load.model_copy(update={"processes": side.processes}))
+        return side
 
     def hasten(self, side: WorkerSide) -> None:
         """What one replica does in a second, several do not take minutes for, unless they hang."""
         baselines = [other.slowest for other in self._open if other.is_baseline]
         self._slowest = max([self._slowest, *baselines])
-        if not side.is_baseline and not self._request.against:
+        if not (side.is_baseline or self._request.against or self._request.timeout):
             enough = _HANG_SECONDS + 5 * self.description.replicas * self._slowest
-            side.timeout = min(self._request.timeout, enough)
+            side.timeout = min(TIMEOUT, enough * _PATIENCE if self._incidents.has_hung else enough)
 
-    def _start(
-        self, subject: Subject, stage: int, host: Subject | None = None, *, must_be_sealed: bool
-    ) -> WorkerSide:
-        request, is_baseline = self._request, subject is self._alone
-        supervisor = self._pool.supervisor(host or subject)
+    def _start(self, subject: Subject, *, fills_caches: bool = True) -> WorkerSide:
+        request, supervisor = self._request, self._pool.supervisor(subject)
         settings = Settings(seed=request.seed, across_versions=bool(request.against))
-        cluster = bool((host or subject).tasks())
-        for sealed in dict.fromkeys([stage > 1, False]):
-            view = self._views.new(
-                supervisor.folder,
-                is_baseline=is_baseline,
-                sealed=sealed,
-                inheriting=self._inheriting,
-                cluster=cluster,
-            )
-            group = Group(supervisor, subject, settings, view)
-            side = WorkerSide(group, request.timeout, is_baseline=is_baseline)
-            if side.is_confined or not sealed:
-                break
-            side.close()
-            if must_be_sealed:
-                raise CannotSeal
+        sandbox = Sandbox(
+            program=request.file,
+            open_folders=[str(supervisor.folder)],
+            fills_caches=fills_caches,
+            downloads=self._proxy.folder if self._proxy else None,
+            several_hosts=bool(subject.listen),
+            is_required=request.is_script,
+        )
+        try:
+            group = Group(supervisor, subject, settings, sandbox if request.sandbox else None)
+        except NoSandbox as error:
+            raise CannotRun(
+                f"{error}. Without one, the script can change your files and send data. If that "
+                "does no harm, give --no-sandbox"
+            ) from None
+        timeout, is_baseline = request.timeout or TIMEOUT, subject is self._alone
+        side = WorkerSide(group, timeout, self._incidents, is_baseline=is_baseline)
         self._open.append(side)
-        if self.has_views and not side.is_confined:
-            self.has_views = False
-            self._progress.announce(f"Warning: {NO_VIEW}")
+        self.why_no_sandbox = self.why_no_sandbox or side.why_no_sandbox
         return side

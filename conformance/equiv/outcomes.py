@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,16 @@ PER_REPLICA = (Kind.RETURNED, Kind.PRIVATE)
 _SUMMED = (Kind.TAPE, Kind.TERM)
 _LEAST_SQUARE = 1e-25
 """A smaller sum of squares may have lost terms to underflow in float32."""
+
+
+class ShapesDiffer(Exception):
+    """Values cannot be combined, since their shapes depend on the rows that they were made of."""
+
+
+def require_one_shape(values: Iterable[Array]) -> None:
+    """A single number goes with any shape."""
+    if len({value.shape for value in values if value.size != 1}) > 1:
+        raise ShapesDiffer
 
 
 def _row_mean(parts: list[Array], sizes: list[int]) -> Any:
@@ -130,7 +140,10 @@ class Outcome:
     def combined(self, key: str, how: str) -> Array:
         parts = [wide(array) for array in self.stored(key)]
         if len(parts) > 1:
-            parts = [wide(COMBINATIONS[how](parts, [len(rows) for rows in self.rows]))]
+            try:
+                parts = [wide(COMBINATIONS[how](parts, [len(rows) for rows in self.rows]))]
+            except ValueError:  # That is how NumPy refuses to stack or to join them.
+                raise ShapesDiffer from None
         return self._in_drawn_order(parts[0]) if how == "concatenation" else parts[0]
 
     def _in_drawn_order(self, array: Array) -> Array:

@@ -17,6 +17,7 @@ _SWITCHED_OFF = {
     Fact.XLA: "XLA (jit_compile was switched off)",
     Fact.STEPS_AT_ONCE: "steps_per_execution (it was tried once, and then set to 1)",
     Fact.ONE_BATCH: "all batches but the first (they come from no tf.data.Dataset)",
+    Fact.CALLBACKS_LEFT_OUT: "the callbacks (without a sandbox they could save or send)",
     Fact.TRAINS_IN_FUNCTION: "the fit inside the function (at {})",
 }
 _HIDE_UNEVEN_BATCHES = ("per-replica-weights", "local-statistics", "clipping")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from dataclasses import dataclass, field
 
 from distcheck.adapters.errors import CannotRun
@@ -13,6 +12,7 @@ from distcheck.adapters.user_code import notebooks
 from distcheck.adapters.user_code.address import Address, existing_file
 from distcheck.conformance.config.configuration import Configuration, may_be_declared
 from distcheck.conformance.processes.interpreter import Interpreter
+from distcheck.conformance.processes.network import SHARE_NETWORK
 
 SUBJECT = "tf.mirrored"
 STEPS = 5
@@ -38,7 +38,8 @@ class Request:
     steps: int = STEPS
     limit: int | None = None
     """How many batches to read. By default, a number and a time both limit it."""
-    timeout: float = TIMEOUT
+    timeout: float | None = None
+    """In seconds. By default, the replicas' deadline follows from the time that one has needed."""
     seed: int = 0
     allow: frozenset[str] = frozenset()
     arguments: list[str] = field(default_factory=list)
@@ -46,27 +47,34 @@ class Request:
     """A function that has no name by which a worker could import it."""
     forbid: frozenset[str] = frozenset()
     stages: float | None = None
-    """How many to check, even if going on is not safe. Infinite for all."""
+    """How many to check, even if the sandbox is not whole. Infinite for all."""
     enclose: bool = False
     """Whether all of a script runs in the subject's scope, even if it has a scope of its own."""
     trials: int = 3
     """How many rounds of remedies may be tried, each behind the failures of the last."""
     against: Interpreter | None = None
     """With one, the baseline is the program under the same subject in that old environment."""
+    sandbox: bool = True
+    network: bool = False
+    """Whether the program may use all of the network, and not just download."""
 
     @property
     def is_script(self) -> bool:
         return not self.name and not self.pickled
 
     def environment(self) -> dict[str, str]:
-        """A side's temporary folder is its own, so TensorFlow Hub must be told of the usual one."""
-        hub = os.environ.get("TFHUB_CACHE_DIR") or f"{tempfile.gettempdir()}/tfhub_modules"
-        return {
+        """The variables that all sides get."""
+        hash_seed = os.environ.get("PYTHONHASHSEED", "")
+        variables = {
             "KERAS_BACKEND": "tensorflow",
             "MPLBACKEND": "agg",
-            "TFHUB_CACHE_DIR": hub,
+            # The order of a set of strings, and so of many a vocabulary, follows from this.
+            "PYTHONHASHSEED": hash_seed if hash_seed.isdigit() else str(self.seed),
             "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES") or _MALLOC,
         }
+        if self.network or not self.sandbox:
+            variables[SHARE_NETWORK] = "1"
+        return variables
 
 
 def locate(program: str) -> Address:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from distcheck.conformance.equiv import growth
 from distcheck.conformance.equiv.batches import DRAWN, Batch, Stream
 from distcheck.conformance.equiv.launching import Launcher
 from distcheck.conformance.equiv.pair import Pair
-from distcheck.conformance.equiv.request import LIMIT, Request
+from distcheck.conformance.equiv.request import LIMIT, TIMEOUT, Request
 from distcheck.conformance.equiv.sides import SideFailed
 from distcheck.conformance.equiv.workers import WorkerSide
 
@@ -127,10 +128,26 @@ class SetUp:
             warmed().values.remove()
 
     def run_to_the_end(self, stages: int) -> None:
-        """Runs the script on the replicas, sealed, with one step in place of each of its stages."""
+        """Runs the script on the replicas, with one step in place of each of its stages."""
         past = {"baseline": False, "enclose": self._enclose, "stage": stages + 1}
         side, _ = self._launcher.load(self._load.model_copy(update=past))
         self._launcher.end(side)
+
+    @contextlib.contextmanager
+    def second_baseline(self, *, stepping: bool) -> Iterator[tuple[WorkerSide, Stream]]:
+        """Sets the baseline up once more, in a new process. Also yields its training data."""
+        side = self._load_like_the_baseline()
+        data = self._read(side, 1 if stepping else self._request.limit)["train"]
+        if stepping:
+            self._warm_up(side, self._pair.streams["train"].batches[0])().values.remove()
+            side.own = self._pair.baseline.own
+        yield side, data
+        self._launcher.end(side)
+
+    def _load_like_the_baseline(self) -> WorkerSide:
+        side, found = self._launcher.load(self._load)
+        self._require_a_stage(found)
+        return side
 
     def _change(self, **changes: Any) -> None:
         self._load = self._load.model_copy(update=changes)
@@ -138,9 +155,7 @@ class SetUp:
 
     def _reload_baseline(self) -> None:
         self._launcher.end(self._baseline)
-        self._baseline, found = self._launcher.load(self._load)
-        self._pair.baseline = self._baseline
-        self._require_a_stage(found)
+        self._baseline = self._pair.baseline = self._load_like_the_baseline()
         self._read(self._baseline, limit=1)
 
     def _first_load_of_subject(self) -> WorkerSide:
@@ -189,12 +204,10 @@ class SetUp:
     def _require_a_second_run(self) -> None:
         """The subject's side has run second. That alone may have made it fail."""
         try:
-            control, _ = self._launcher.load(self._load, as_a_control=True)
+            control, _ = self._launcher.load(self._load)
         except SideFailed as failure:
-            offline = ", or without a network" * bool(self._request.subject.tasks())
             raise CannotRun(
-                f"its set-up fails when it runs a second time{offline}, even without a strategy: "
-                f"{failure}"
+                f"its set-up fails when it runs a second time, even without a strategy: {failure}"
             ) from None
         self._launcher.end(control)
 
@@ -210,7 +223,8 @@ class SetUp:
                 or bool(request.against or request.subject.ranks()[1:]),
             )
         )
-        replies = side.hear(Surveys, request.timeout)  # Replicas read far more slowly than one.
+        # Replicas read far more slowly than one, so they get the whole time.
+        replies = side.hear(Surveys, request.timeout or TIMEOUT)
         return {"train": Stream.empty("train")} | {  # `fit` may not even ask for a batch.
             name: Stream(name, prefix, [reply.streams[name] for reply in replies])
             for name in replies[0].streams

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ from distcheck.adapters.message import Message
 from distcheck.adapters.probe.archive import Archive
 from distcheck.adapters.probe.protocol import Failed, Noticed, Reply, Scalar
 from distcheck.adapters.user_code.frames import of_dump, users_line
+from distcheck.conformance.equiv.incidents import stopped_by
+from distcheck.conformance.processes.sandbox.settings import Blocked
 
 R = TypeVar("R", bound=Reply)
 
@@ -55,15 +58,23 @@ class SideFailed(Exception):
     """The program raised, hung or died."""
 
     def __init__(
-        self, side: Side, reply: Failed, *, log: str = "", lost: ProcessLost | None = None
+        self,
+        side: Side,
+        reply: Failed,
+        *,
+        log: str = "",
+        lost: ProcessLost | None = None,
+        blocked: Sequence[Blocked] = (),
     ) -> None:
+        """`blocked` is what the sandbox has kept this side from, if that may be the reason."""
         super().__init__(reply.text)
         self.side, self.reply, self.log, self.lost = side, reply, log, lost
+        self.blocked = list(blocked)
 
     @property
     def is_the_subjects(self) -> bool:
         """Whether it can be a difference. That takes a baseline which does not fail."""
-        return not self.side.is_baseline and not self.reply.refused
+        return not (self.side.is_baseline or self.reply.refused or self.blocked)
 
     @property
     def whereabouts(self) -> str:
@@ -71,13 +82,22 @@ class SideFailed(Exception):
         place = users_line(of_dump(self.lost.stacks)) if self.lost else ""
         return f"It was at {place}." if place else ""
 
+    @property
+    def advice(self) -> str:
+        return "If it is only slow, raise --timeout." if self.lost and self.lost.hung else ""
+
     def explained(self) -> str:
         """Words it as the reason why there is no verdict."""
         if self.reply.refused:
             return str(self)
+        return (
+            stopped_by(self.blocked, self._what_it_did()) if self.blocked else self._what_it_did()
+        )
+
+    def _what_it_did(self) -> str:
         if self.lost:
-            hint = " If it is only slow, raise --timeout." * self.lost.hung
-            return f"{self}, even {self.side.setting}.{hint}\n{self.whereabouts}".strip()
+            where = f", even {self.side.setting}" if self.side.is_baseline else ""
+            return f"{self}{where}. {self.advice}".strip() + f"\n{self.whereabouts}".rstrip()
         if self.reply.exited:
             return f"it exits early with {self}\n{self.log}".strip()
         return f"it raises {self}"

@@ -13,10 +13,10 @@ from distcheck.adapters.probe.protocol import Action, Fact, Kind, Stage
 from distcheck.conformance.equiv import callbacks, growth, keras_faults, passes, remarks, summaries
 from distcheck.conformance.equiv.batch_norm import BatchNorm
 from distcheck.conformance.equiv.batches import Batch
+from distcheck.conformance.equiv.control import Control
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.findings import Findings, name_of
 from distcheck.conformance.equiv.judging import Judge
-from distcheck.conformance.equiv.launching import CannotSeal
 from distcheck.conformance.equiv.outcomes import PER_REPLICA, is_finite
 from distcheck.conformance.equiv.progress import Progress
 from distcheck.conformance.equiv.request import Request
@@ -40,6 +40,7 @@ class StageComparison:
         self._report, self._progress = report, progress
         self._pair = set_up.pair(stage)
         self._findings = self.findings_class(report, request, self._pair)
+        self._control = Control(set_up, self._pair)
         self._judge = Judge(self._pair, report, self._findings, request.seed)
         self._batch_norm = BatchNorm(set_up, self._pair, self._judge, self._findings, progress)
         self._ratios: list[float] = []
@@ -73,10 +74,8 @@ class StageComparison:
         with self._failing_on_replicas("the script, after its step", 1):
             try:
                 self._set_up.run_to_the_end(stages)
-            except CannotSeal:
-                self._findings.leave_unchecked(f"the rest of the loop at {pair.stage.place}")
             except SideFailed as failure:
-                if not (failure.lost or failure.reply.refused):
+                if failure.is_the_subjects and not failure.lost:
                     raise
                 what = f"the rest of the loop at {pair.stage.place}, on the replicas ({failure})"
                 self._findings.leave_unchecked(what)
@@ -93,6 +92,7 @@ class StageComparison:
 
     def _check_data(self) -> None:
         if found := passes.rows_lost_or_repeated(self._pair):
+            self._control.require_the_same_data()
             clauses = ["keras.generator"] * (Fact.GENERATOR in self._pair.facts)
             place, fault = (
                 passes.place_of(self._pair, found),
@@ -149,7 +149,8 @@ class StageComparison:
         except SideFailed as failure:
             if not failure.is_the_subjects:
                 raise
-            evidence = list(filter(None, [f"In {what}: {failure}", failure.whereabouts]))
+            lines = [f"In {what}: {failure}", failure.whereabouts, failure.advice]
+            evidence = list(filter(None, lines))
             self._findings.add_failure(failure.reply, affects, step=step, evidence=evidence)
 
     def _train(self, batches: list[Batch]) -> None:
@@ -194,6 +195,8 @@ class StageComparison:
 
     def _confirm(self, experiment: Experiment, suspects: list[str], number: int) -> list[str]:
         confirmed = self._judge.confirm(experiment, suspects, number)
+        if confirmed:
+            self._control.require_the_same_step(experiment, confirmed)
         if sure := [key for key in confirmed if experiment.about(key).kind not in PER_REPLICA]:
             what = "Step" if experiment.action == "train" else f"{experiment.action} on batch"
             self._progress.announce(f"{what} {number} differs in {name_of(experiment, sure[0])}")

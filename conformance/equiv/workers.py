@@ -7,10 +7,12 @@ import time
 from distcheck.adapters.errors import ProcessLost
 from distcheck.adapters.message import Message
 from distcheck.adapters.probe.protocol import Failed, Reply
+from distcheck.conformance.equiv.incidents import Incidents
 from distcheck.conformance.equiv.sides import R, Side, SideFailed
 from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import Child
 from distcheck.conformance.processes.hosts import Host
+from distcheck.conformance.processes.sandbox.settings import Blocked
 from distcheck.conformance.runner.group import Group
 
 
@@ -19,7 +21,9 @@ class NeedsKeras2(Exception):
 
 
 class WorkerSide(Side):
-    def __init__(self, group: Group, timeout: float, *, is_baseline: bool) -> None:
+    def __init__(
+        self, group: Group, timeout: float, incidents: Incidents, *, is_baseline: bool
+    ) -> None:
         super().__init__(
             group.supervisor.folder, is_baseline=is_baseline, processes=len(group.ranks)
         )
@@ -27,8 +31,8 @@ class WorkerSide(Side):
         self.slowest = 0.0
         """The most seconds that an answer has taken."""
         self.description = group.description
-        self.is_confined = all(rank.confined for rank in group.ranks)
-        self._group = group
+        self.why_no_sandbox = max(rank.why_no_sandbox for rank in group.ranks)
+        self._group, self._incidents = group, incidents
         self._is_ahead = False
 
     def tell_ahead(self, request: Message) -> None:
@@ -58,7 +62,9 @@ class WorkerSide(Side):
                 replies[rank] = reply
         except ProcessLost as lost:
             self.usable = False
-            raise SideFailed(self, Failed(text=str(lost)), lost=lost) from None
+            self._incidents.note_loss(lost)
+            failed = Failed(text=str(lost))
+            raise SideFailed(self, failed, lost=lost, blocked=self._blocked()) from None
         finally:
             self.slowest = max(self.slowest, time.monotonic() - self._told)
         return [replies[rank] for rank in ranks]
@@ -67,10 +73,18 @@ class WorkerSide(Side):
         if reply.noticed.legacy_keras:
             raise NeedsKeras2
         self.noticed = reply.noticed.joined(self.noticed)
+        blocked = self._blocked()
         if isinstance(reply, Failed):
+            self._group.children.require_alive()
             self._group.supervisor.require_room(reply.text)
             self.usable = self.processes == 1  # Those of a cluster may be out of step.
-            raise SideFailed(self, reply, log=self._group.children.log())
+            raise SideFailed(self, reply, log=self._group.children.log(), blocked=blocked)
+
+    def _blocked(self) -> list[Blocked]:
+        """What a baseline gets over does not explain a failure of the replicas."""
+        blocked = self._group.children.blocked()
+        self._incidents.note_blocked(blocked, on_a_baseline=self.is_baseline)
+        return blocked if self.is_baseline else self._incidents.never_on_a_baseline(blocked)
 
     def ask(self, request: Message, answer: type[R]) -> list[R]:
         self.tell(request)

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import secrets
-import shutil
 import signal
 import socket
 import tempfile
@@ -15,14 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distcheck.adapters.errors import CannotRun, ProcessLost
+from distcheck.adapters.errors import CannotRun, NoSandbox, ProcessLost
 from distcheck.adapters.message import Message
 from distcheck.adapters.user_code.address import Address
-from distcheck.conformance.processes import messages, network, stacks
+from distcheck.conformance.processes import broker, folders, messages, network, stacks
 from distcheck.conformance.processes.channel import Channel, Deadline, M, socket_in
 from distcheck.conformance.processes.door import Door
 from distcheck.conformance.processes.hosts import Host
 from distcheck.conformance.processes.messages import Exit, Hello, Refusal
+from distcheck.conformance.processes.sandbox.settings import Blocked, BlockedList, Sandbox
 from distcheck.conformance.processes.supervisor import Supervisor
 
 STARTUP_SECONDS = 120.0
@@ -38,7 +38,7 @@ class Child:
     pid: int
     channel: Channel
     name: str
-    confined: bool
+    why_no_sandbox: str
     host: Host | None = None
     """If it is out of the supervisor's reach."""
 
@@ -53,15 +53,16 @@ class Children:
         self,
         supervisor: Supervisor,
         entry: Callable[[Channel], object],
-        confinement: messages.Confinement | None = None,
+        sandbox: Sandbox | None = None,
     ) -> None:
         self._supervisor, self._entry = supervisor, Address.of(entry)
-        self._confinement = confinement
+        self._sandbox = sandbox
         self._folder = Path(tempfile.mkdtemp(prefix="", dir=supervisor.folder))
         self._log = self._folder / "log"
         self._log.touch()
         self._started: dict[int, int | None] = {}
         """What the supervisor has started, children or a launcher, with any exit code."""
+        self._has_launcher = False
         self._connected: list[Child] = []
         self._hosts: dict[str, Host] = {}
         """By the name of the keeper."""
@@ -78,10 +79,11 @@ class Children:
             secret=secrets.token_hex(32),
             path=self._supervisor.path,
             launcher=list(launcher),
-            confinement=self._confinement,
+            sandbox=self._sandbox,
             address=address,
             variables=self._supervisor.variables,
         )
+        self._has_launcher |= bool(launcher)
         first, deadline = len(self._connected), Deadline(STARTUP_SECONDS)
         with contextlib.closing(Door(listener, request.secret)) as door:
             for _ in range(1 if launcher else count):
@@ -112,7 +114,10 @@ class Children:
             self._hosts[first.name] = Host(channel, first)
         elif isinstance(first, Hello):
             name, host = f"process {first.pid}", self._hosts.get(first.keeper)
-            self._connected.append(Child(first.pid, channel, name, first.confined, host))
+            self._connected.append(Child(first.pid, channel, name, first.why_no_sandbox, host))
+            if first.why_no_sandbox and self._sandbox and self._sandbox.is_required:
+                where = f"the host {host.name}" if host else "this system"
+                raise NoSandbox(f"{where} has no sandbox: {first.why_no_sandbox}")
 
     def hear(self, speakers: list[Child], kind: type[M], deadline: Deadline) -> tuple[Child, M]:
         """Returns the next message of any of `speakers`, or raises ProcessLost or CannotRun."""
@@ -169,10 +174,26 @@ class Children:
         else:
             self.let_end()
         far, where = far_codes(), self._stacks([]) if self._hosts else ""
-        codes = [*far, *(self._stop(pid) for pid in list(self._started))]
+        ended = [*far, *(code for code in self._started.values() if code is not None)]
+        stopped = [self._stop(pid) for pid in list(self._started)]
         self._supervisor.require_room()
-        code = next((code for code in codes if code != -signal.SIGKILL), -signal.SIGKILL)
-        return ProcessLost(where if self._hosts else self._stacks([]), code=code)
+        if self._sandbox and broker.FAULT in ended:
+            raise CannotRun(f"this is a fault of distcheck, in its sandbox.\n{self.log()}")
+        code = next((code for code in [*ended, *stopped] if code != -signal.SIGKILL), None)
+        if code is None or -signal.SIGKILL in ended:  # The others may have died of that.
+            code = -signal.SIGKILL
+        where = where if self._hosts else self._stacks([])
+        return ProcessLost(where, code=code, by_launcher=self._has_launcher)
+
+    def require_alive(self) -> None:
+        """Raises ProcessLost if one has ended, which is then why another has reported an error."""
+        if self._one_has_ended():
+            raise self._died()
+
+    def blocked(self) -> list[Blocked]:
+        """What their sandbox has not let them do, so far."""
+        far = [host.examine(is_late=False).blocked for host in self._hosts.values()]
+        return [item for items in [BlockedList(self._folder).read(), *far] for item in items]
 
     def _stop(self, pid: int) -> int | None:
         code = self._started.pop(pid)
@@ -222,4 +243,4 @@ class Children:
                 self._stop(pid)
         for child in self._connected:
             child.channel.socket.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        folders.remove(self._folder)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -14,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from distcheck.adapters.message import Message
-from distcheck.conformance.processes import child, descendants, network
+from distcheck.conformance.processes import broker, child, descendants, folders, network
 from distcheck.conformance.processes.channel import Channel, encode
 from distcheck.conformance.processes.messages import (
     Exit,
@@ -26,6 +25,7 @@ from distcheck.conformance.processes.messages import (
     Started,
     Stop,
 )
+from distcheck.conformance.processes.sandbox import caches, entering
 
 
 def python(function: Callable[[], object], interpreter: Sequence[str] = ()) -> list[str]:
@@ -46,6 +46,9 @@ class _ForkServer:
         self._settings = self._channel.receive(Prepare)
         self._forks = sys.platform == "linux" and not os.environ.get("DISTCHECK_SPAWN")
         self._isolated = self._settings.isolate and network.isolate()
+        # These trials fork, which is quick before TensorFlow is imported. Children inherit them.
+        entering.why_impossible()
+        self._is_private = self._isolated or not broker.why_impossible()
         self._children: set[int] = set()
         descendants.adopt_orphans()
 
@@ -65,6 +68,7 @@ class _ForkServer:
 
         signal.signal(signal.SIGALRM, watch)
         signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+        caches.lead_matplotlib_to(self._settings.folder)
         gc.disable()  # An import makes next to no garbage, and much to search through.
         load()()
         gc.freeze()
@@ -75,6 +79,8 @@ class _ForkServer:
     def _answer(self, request: Message) -> Message:
         match request:
             case Start():
+                if self._settings.isolate and self._is_private and not self._isolated:
+                    request.loopback_only = True
                 pid = os.fork() or self._become_a_child(request)
                 self._children.add(pid)
                 return Started(pid=pid)
@@ -84,7 +90,7 @@ class _ForkServer:
                 descendants.kill_with_its_group(pid)
                 return Exit(code=self._exit_code(pid, 0))
             case FindPorts(count=count):
-                return Ports(numbers=network.free_ports(count), private=self._isolated)
+                return Ports(numbers=network.free_ports(count), private=self._is_private)
         raise ValueError(request)
 
     def _exit_code(self, pid: int, options: int) -> int | None:
@@ -118,5 +124,5 @@ class _ForkServer:
     def _leave(self, *_: object) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         descendants.end_all(self._children)
-        shutil.rmtree(self._settings.folder, ignore_errors=True)
+        folders.remove(self._settings.folder)
         os._exit(0)

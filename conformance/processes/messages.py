@@ -10,12 +10,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel
-
 from distcheck.adapters.message import Message
 from distcheck.adapters.probe.protocol import Settings
 from distcheck.adapters.subjects.subject import Description, Subject, Task
 from distcheck.adapters.user_code.address import Address
+from distcheck.conformance.processes.sandbox.settings import Blocked, Sandbox
 from distcheck.conformance.suite.records import Record
 from distcheck.reports.bench.model import Timing
 from distcheck.reports.kernels.model import KernelResult
@@ -35,21 +34,6 @@ class Prepare(Message):
     isolate: bool
 
 
-class Confinement(BaseModel):
-    folders: list[str]
-    """Those in which the child's changes are its own."""
-    kept: list[str]
-    """Those in which they are real all the same: the run's own folder, and then caches."""
-    changes: str
-    """Where its own are stored, under `name`."""
-    name: str
-    inherits: str = ""
-    """The name of an earlier confinement, whose changes it starts with."""
-    sealed: bool = False
-    has_cluster: bool = False
-    """Whether it shares the supervisor's private network with other children."""
-
-
 class Start(Message):
     """Is also all that the new child is told, until it has connected."""
 
@@ -59,13 +43,17 @@ class Start(Message):
     secret: str
     path: list[str]
     launcher: list[str]
-    confinement: Confinement | None = None
+    sandbox: Sandbox | None = None
+    loopback_only: bool = False
+    """Whether its servers must be kept to the loopback, as it has no network of its own."""
     address: tuple[str, int] | None = None
     """Where the controller listens for other hosts. Without one, its socket is in `folder`."""
     variables: dict[str, str] = {}
     """Of the environment, since a launcher need not pass any other on."""
     keeper: str = ""
     """On another host, the child's keeper fills in its name."""
+    shared_folder: str = ""
+    """On another host, the keeper also fills in one that the ranks there have in common."""
 
 
 class Started(Message):
@@ -92,7 +80,7 @@ class FindPorts(Message):
 class Ports(Message):
     numbers: list[int]
     private: bool
-    """Whether they are in a network namespace of the run's own."""
+    """Whether servers on them can be kept from other hosts."""
 
 
 # From any child.
@@ -100,7 +88,8 @@ class Ports(Message):
 
 class Hello(Message):
     pid: int
-    confined: bool = False
+    why_no_sandbox: str = ""
+    """If one was asked for, and the system offers none."""
     keeper: str = ""
 
 
@@ -127,6 +116,7 @@ class Examine(Message):
 class Examined(Message):
     code: int | None
     stacks: str
+    blocked: list[Blocked]
 
 
 class Append(Message):

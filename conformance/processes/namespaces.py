@@ -15,23 +15,20 @@ _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
 
-def attempt(enter: Callable[[bool], None]) -> bool:
-    """Calls `enter(False)` if `enter(True)` works in a child, and says whether it did.
+def works(enter: Callable[[], None]) -> bool:
+    """Tries `enter` in a child.
 
-    Some systems grant a namespace but no rights in it, and there is no way back.
+    Some systems grant a namespace but no rights in it, and a process cannot go back.
     """
     if sys.platform != "linux":
         return False
     if (pid := os.fork()) == 0:
         try:
-            enter(True)
+            enter()
             os._exit(0)
         finally:
             os._exit(1)
-    if os.waitpid(pid, 0)[1] != 0:
-        return False
-    enter(False)
-    return True
+    return os.waitpid(pid, 0)[1] == 0
 
 
 def unshare(*, mounts: bool = False, network: bool = False) -> None:

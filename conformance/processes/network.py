@@ -2,6 +2,7 @@
 
 TensorFlow's gRPC server listens on every interface, without authentication, whatever address it is
 given. In a private network namespace, the only interface is a loopback that nobody else can reach.
+Where there is no such namespace, `loopback` takes its place.
 """
 
 from __future__ import annotations
@@ -15,12 +16,17 @@ from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.subjects.subject import EVERYWHERE
 from distcheck.conformance.processes import namespaces
 
+SHARE_NETWORK = "DISTCHECK_SHARE_NETWORK"
+"""The environment variable that does without the namespace."""
+
 
 def isolate() -> bool:
     """Moves this process, which must have one thread, into a namespace. Says whether it could."""
-    if os.environ.get("DISTCHECK_SHARE_NETWORK"):
+    if os.environ.get(SHARE_NETWORK):
         return False
-    return namespaces.attempt(lambda trial: namespaces.unshare(network=True))
+    if is_possible := namespaces.works(lambda: namespaces.unshare(network=True)):
+        namespaces.unshare(network=True)
+    return is_possible
 
 
 def listen(on: str) -> tuple[socket.socket, tuple[str, int]]:

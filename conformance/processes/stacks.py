@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def offer(folder: str) -> None:
-    """Is called by the child."""
-    descriptor = os.open(f"{folder}/stacks-{os.getpid()}", os.O_WRONLY | os.O_CREAT)
+def offer(folder: str, pid: int) -> None:
+    """Is called by the child, with the id by which the controller knows it."""
+    descriptor = os.open(f"{folder}/stacks-{pid}", os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(descriptor)
     faulthandler.register(signal.SIGUSR1, descriptor)
 

@@ -7,9 +7,8 @@ then ends every descendant, and removes the temporary folder. Its own end is in 
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
-import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -18,23 +17,19 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.errors import NO_ROOM, CannotRun, SupervisorKilled
 from distcheck.adapters.message import Message
 from distcheck.adapters.tf import gpus
 from distcheck.adapters.user_code.address import Address
-from distcheck.conformance.processes import fork_server
+from distcheck.conformance.processes import folders, fork_server, loopback
 from distcheck.conformance.processes.channel import Channel, M
 from distcheck.conformance.processes.interpreter import Interpreter
 from distcheck.conformance.processes.messages import FindPorts, Ports, Prepare
 
 _LEAST_ROOM = 1 << 20
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ENDING_SECONDS = 1.0
 _DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", **gpus.VARIABLES}
 _PASSED_ON = ("TF_USE_LEGACY_KERAS",)
-_EXPOSED = (
-    "distcheck: warning: the cluster has no private network namespace. While it runs, its gRPC "
-    "servers accept unauthenticated connections on every interface of this machine."
-)
 
 
 class Supervisor:
@@ -55,7 +50,7 @@ class Supervisor:
         try:
             lent = interpreter.lend(self.folder / "lent") if interpreter else {}
         except BaseException:
-            shutil.rmtree(self.folder)
+            folders.remove(self.folder)
             raise
         usual = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
         chosen = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -88,12 +83,19 @@ class Supervisor:
             except BaseException:  # After Ctrl-C, the answer would be taken for the next one.
                 self.close()
                 raise
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._process.wait(_ENDING_SECONDS) == -signal.SIGKILL:
+                raise SupervisorKilled("the process that starts workers was killed (SIGKILL)")
         last = log.read_text(errors="replace")[-1000:] if log.exists() else ""
         raise CannotRun(f"the process that starts workers has ended. {last.strip()}")
 
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def warn_if_exposed(self) -> None:
         if not self.ask(FindPorts(count=0), Ports).private:
-            print(_EXPOSED, file=sys.stderr)
+            print(f"distcheck: {loopback.EXPOSED}", file=sys.stderr)
 
     def require_room(self, message: str = "") -> None:
         """Is called when a child has failed: with nowhere to write, that proves nothing.
@@ -106,7 +108,7 @@ class Supervisor:
         except OSError as error:
             message = str(error.strerror)
         else:
-            if not any(os.strerror(code) in message for code in _NO_ROOM):
+            if not any(os.strerror(code) in message for code in NO_ROOM):
                 return
         raise CannotRun(
             f"a process could not write: {message}\nThe temporary folder is {self.folder.parent}. "
@@ -119,4 +121,4 @@ class Supervisor:
         self._process.terminate()
         self._process.wait()
         self._channel.socket.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        folders.remove(self.folder)

@@ -175,10 +175,12 @@ class Examination:
         trusted = case.check.clause in self._confirmed or (
             self._hangs and result.status == "timeout"
         )
-        # In a cluster even a fresh group can lose a process, through no fault of the subject.
-        maybe_lost = (
-            bool(self.subject.tasks()) and result.status != "timeout" and not result.differences
-        )
+        # Even a fresh group can be killed, stall or lose a peer, through no fault of the subject.
+        if result.status == "timeout":
+            maybe_lost = not trusted
+        else:
+            in_a_cluster = bool(self.subject.tasks())
+            maybe_lost = result.status == "crash" or (in_a_cluster and not result.differences)
         if result.status in BROKEN and (maybe_lost or not (fresh or trusted)):
             first, (result, _) = result, once(fresh=True)
             if result.status not in BROKEN:

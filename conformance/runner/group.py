@@ -6,7 +6,7 @@ import re
 import time
 from dataclasses import dataclass, field, replace
 
-from distcheck.adapters.errors import CannotRun, ProcessLost
+from distcheck.adapters.errors import CannotRun, ProcessLost, is_of_a_kill
 from distcheck.adapters.message import Message
 from distcheck.adapters.probe.protocol import Settings
 from distcheck.adapters.subjects.subject import Description, Subject, Task
@@ -15,13 +15,14 @@ from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import STARTUP_SECONDS, Child, Children
 from distcheck.conformance.processes.messages import Exchange, LoseLastWorker, Ready
 from distcheck.conformance.processes.network import cluster_on
+from distcheck.conformance.processes.sandbox.settings import Sandbox
 from distcheck.conformance.processes.supervisor import Supervisor
 from distcheck.conformance.runner import worker
 from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.records import Record
 
 _GRACE_SECONDS = 1.0
-_PORT_TRIES = 4
+_TRIES = 4
 _PORT_TAKEN = re.compile("Address already in use|Could not start gRPC server")
 _ONE_HOST = "\nIts launcher has no network. If it is to reach other hosts, set `listen = true`."
 _UNFINISHED = Record([{"refused": True}], replace_worker=True)
@@ -52,22 +53,23 @@ class Group:
         supervisor: Supervisor,
         subject: Subject,
         probe: Settings | None = None,
-        confinement: messages.Confinement | None = None,
+        sandbox: Sandbox | None = None,
     ) -> None:
         """With `probe`, the group is a side of `equiv`, and executes no cases."""
         self.supervisor, self._subject, self._probe = supervisor, subject, probe
         self._fresh = True
         tasks = subject.tasks()
-        for tries_left in reversed(range(_PORT_TRIES)):
+        for tries_left in reversed(range(_TRIES)):
             ports = supervisor.ask(messages.FindPorts(count=len(tasks)), messages.Ports)
             self._cluster = cluster_on(tasks, ports.numbers)
-            self.children = Children(supervisor, worker.serve, confinement)
+            self.children = Children(supervisor, worker.serve, sandbox)
             try:
                 self.description = self._bring_up()
                 return
             except BaseException as error:
                 self.children.close()
-                if not (tasks and tries_left and _PORT_TAKEN.search(str(error))):
+                port_was_taken = tasks and _PORT_TAKEN.search(str(error))
+                if not (tries_left and (port_was_taken or is_of_a_kill(error))):
                     raise
 
     def _bring_up(self) -> Description:
@@ -84,7 +86,7 @@ class Group:
             else:
                 what = f"died while starting ({lost.how}).\n{self.children.log()}"
             hint = _ONE_HOST if subject.launcher and not subject.listen else ""
-            raise CannotRun(f"{subject.name} {what}{hint}") from None
+            raise CannotRun(f"{subject.name} {what}{hint}") from lost
         assert description
         trips = [rank.host.round_trip() for rank in self.ranks if rank.host]
         return replace(description, round_trip=max(trips, default=0.0))

@@ -40,6 +40,8 @@ class Pool:
         key = real, clustered = subject.real, bool(subject.tasks()) and not subject.listen
         with self._lock:
             self._require_open()
+            if key in self._supervisors and self._supervisors[key].has_ended:
+                self._supervisors.pop(key).close()
             if new := key not in self._supervisors:
                 preload = worker.preload_tensorflow if real else worker.preload_reference
                 self._supervisors[key] = Supervisor(

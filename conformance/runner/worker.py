@@ -17,6 +17,7 @@ from distcheck.conformance.processes import messages
 from distcheck.conformance.processes.channel import Channel
 from distcheck.conformance.processes.messages import BringUp, Ready, RunCase
 from distcheck.conformance.processes.network import own_address
+from distcheck.conformance.processes.sandbox.entering import allow_connections
 from distcheck.conformance.runner.execution import RealCluster, execute
 from distcheck.conformance.suite import catalogue
 
@@ -59,7 +60,9 @@ def _describe_cluster(job: BringUp) -> None:
     if job.cluster:
         task = dict(zip(("type", "index"), job.task, strict=True))
         os.environ["TF_CONFIG"] = json.dumps({"cluster": job.cluster, "task": task})
-        hosts = {address.rpartition(":")[0] for each in job.cluster.values() for address in each}
+        addresses = [address for each in job.cluster.values() for address in each]
+        allow_connections(addresses)
+        hosts = {address.rpartition(":")[0] for address in addresses}
         os.environ["no_grpc_proxy"] = ",".join(hosts)  # noqa: SIM112
         # Otherwise remote eager ops are only queued, and a function can overtake an assignment.
         os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"

@@ -1,4 +1,4 @@
-"""Lets a `fit`'s callbacks act between the steps, apart from saving, logging and stopping."""
+"""Lets a `fit`'s callbacks act between the steps, but for those that only save, log or stop."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from distcheck.adapters.probe import blame
 from distcheck.adapters.probe.protocol import CallbacksRan
-from distcheck.adapters.probe.taps.effects import Effects, HeldBack
 
 _STOCK_HELD_BACK = """BackupAndRestore BaseLogger CSVLogger EarlyStopping History ModelCheckpoint
     OrbaxCheckpoint ProgbarLogger RemoteMonitor TensorBoard TerminateOnNaN"""
@@ -28,13 +27,13 @@ def is_held_back(callback: Any) -> bool:
 
 
 class Callbacks:
-    def __init__(self, model: Any, arguments: dict[str, Any], effects: Effects) -> None:
+    def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
         given = arguments.get("callbacks")
         given = tf.nest.flatten(getattr(given, "callbacks", given) or [])
         self.held_back = [callback for callback in given if is_held_back(callback)]
         self.taking_part = [callback for callback in given if not is_held_back(callback)]
         self._logs: dict[str, Any] = {}
-        self._model, self._arguments, self._effects = model, arguments, effects
+        self._model, self._arguments = model, arguments
         self._at: tuple[int, int] | None = None
 
     def note(self, logs: dict[str, Any]) -> None:
@@ -43,7 +42,7 @@ class Callbacks:
 
     def run_until(self, epoch: int, step: int) -> CallbacksRan:
         """Calls the hooks that lie between the last step and this one."""
-        self._ran = CallbacksRan(raised={}, cut_short=[])
+        self._ran = CallbacksRan(raised={})
         epoch += self._arguments.get("initial_epoch", 0)
         if self._at is None:
             steps, epochs = self._arguments.get("steps_per_epoch"), self._arguments.get("epochs", 1)
@@ -69,10 +68,10 @@ class Callbacks:
         for callback in list(self.taking_part):
             name = f"{type(callback).__name__}.{hook}"
             try:
-                with self._effects.held_back():
+                with blame.running_the_program():
                     getattr(callback, hook)(*(dict(a) if isinstance(a, dict) else a for a in args))
-            except HeldBack:
-                self._ran.cut_short.append(name)
             except (Exception, SystemExit) as error:
+                if blame.is_ours(error):
+                    raise
                 self._ran.raised[name] = blame.describe(error, name)
                 self.taking_part.remove(callback)

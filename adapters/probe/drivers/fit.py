@@ -27,7 +27,10 @@ class Fit:
             raise BadProgram("its model is not compiled: call `model.compile(...)`")
         self._keras, self._fit, self._model = stages.taps.keras.module_of(model), fit, model
         self._arguments = {k: v for k, v in arguments.items() if k not in _FOR_SPEED}
-        self._callbacks = callbacks = Callbacks(model, arguments, stages.taps.effects)
+        self._callbacks = callbacks = Callbacks(model, arguments)
+        if callbacks.taking_part and not stages.load.with_callbacks:
+            callbacks.taking_part = []
+            stages.taps.watch.mark(Fact.CALLBACKS_LEFT_OUT)
         at_once = model.steps_per_execution  # Keras 2 keeps it in a variable.
         self._steps_at_once = int(tf.convert_to_tensor(1 if at_once is None else at_once))
         self.data = arguments.get("x")

@@ -31,7 +31,7 @@ class Loop:
         self._step(iter(dataset))
 
     def run_callbacks(self, epoch: int, step: int) -> CallbacksRan:
-        return CallbacksRan(raised={}, cut_short=[])
+        return CallbacksRan(raised={})
 
     def run(self, action: Action, dataset: Any) -> Iterator[Log]:
         self._taps.ops.note_results(returned := self._step(iter(dataset)))

@@ -7,10 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from distcheck.adapters.probe.protocol import Load, Settings
-from distcheck.adapters.probe.taps import arithmetic, merging, replica_count, stand_ins
+from distcheck.adapters.probe.taps import arithmetic, merging, replica_count, stand_ins, trackers
 from distcheck.adapters.probe.taps.batch_norm import BatchNorm
 from distcheck.adapters.probe.taps.draws import Draws
-from distcheck.adapters.probe.taps.effects import Effects
 from distcheck.adapters.probe.taps.gradients import Gradients
 from distcheck.adapters.probe.taps.keras import Keras
 from distcheck.adapters.probe.taps.ops import Ops
@@ -33,12 +32,12 @@ class Taps:
         self.batch_norm = BatchNorm(watch)
         self.origins = Origins(watch)
         self.ops = Ops(watch, self.variables)
-        self.effects = Effects()
         self.pieces = Pieces(watch, self.variables) if settings.across_versions else None
         self._versions = Versions(self.variables) if settings.across_versions else None
         merging.install(watch)
         arithmetic.install(watch)
         stand_ins.for_preemption()
+        trackers.switch_off()
         tf.debugging.disable_traceback_filtering()
         self.seeds = Seeds(watch, settings.seed, rank)
 

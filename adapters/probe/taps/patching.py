@@ -15,6 +15,7 @@ from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.eager import context
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.probe import blame
 
 Function = type(tf.function(lambda: None))
 """The class of what `tf.function` returns."""
@@ -36,7 +37,11 @@ def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
+        try:
+            return wrapper(original, *args, **kwargs)
+        except TypeError as error:
+            blame.excuse_a_wrong_call(error, original, args, kwargs)
+            raise
 
     # Keras reads signatures, and AutoGraph leaves alone what it takes for its own work.
     vars(call).update(wrapped_by=wrapper, autograph_info__=None)

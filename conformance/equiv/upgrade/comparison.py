@@ -57,9 +57,9 @@ class Upgrade(Comparison):
         for each in self._old, pool:  # So that both import TensorFlow at once.
             each.supervisor(request.subject)
         with contextlib.ExitStack() as stack:
-            old = Launcher(self._old, _without_fixes(request), self._progress)
+            old = Launcher(self._old, _without_fixes(request), self._incidents)
             stack.callback(old.close)
-            self._new = Launcher(pool, request, self._progress)
+            self._new = Launcher(pool, request, self._incidents)
             stack.callback(self._new.close)
             summaries.describe_setting(report, request, self._new.description)
             report.against |= old.description.environment

@@ -49,7 +49,7 @@ class BothSetUp(SetUp):
                     f"The step ran eagerly, as tf.function cannot trace it: {failure}"
                 )
                 return self.bring_up()
-            if failure.reply.refused:
+            if failure.reply.refused or failure.blocked:
                 raise
             raise CannotRun(
                 f"it fails under {pair.subject_name} in the old environment, so there is nothing "
@@ -59,6 +59,12 @@ class BothSetUp(SetUp):
         theirs = self._warm_up(self._load_new(), pair.streams["train"].batches[0])()
         pair.state = self._match(ours, theirs)
         return None
+
+    def _load_like_the_baseline(self) -> WorkerSide:
+        side, found = self._launcher.load(self._for_the_subject())
+        self._require_a_stage(found)
+        side.is_baseline = True
+        return side
 
     def _load_new(self) -> WorkerSide:
         pair = self._pair

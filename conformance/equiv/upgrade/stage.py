@@ -37,6 +37,7 @@ class UpgradeStage(StageComparison):
         findings = self._findings
         old, new = self._pair.streams["train"], self._set_up.new_streams["train"]
         if _counts_differ(old, new):
+            self._control.require_the_same_data()
             evidence = f"A pass has {_pass(new)} now, and had {_pass(old)} before."
             title, effect = "The data differs", abs(sum(new.totals) / sum(old.totals) - 1)
             findings.add(

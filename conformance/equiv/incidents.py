@@ -1,0 +1,85 @@
+"""What befalls the sides from outside the program: kills, hangs, and what the sandbox blocks."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from pathlib import Path
+
+from distcheck.adapters.errors import CannotRun, ProcessLost
+from distcheck.conformance.processes.sandbox.settings import Blocked
+
+_MOST_KILLS = 2
+"""A program whose process is killed more often than this brings that about itself."""
+_MOST_NAMED = 3
+_WAYS_OUT = {"network": "--network", "files": "--no-sandbox"}
+
+
+class StartOver(Exception):
+    """A process was killed from outside, so the comparison must begin again."""
+
+
+class Incidents:
+    """Those of one comparison, through all its attempts."""
+
+    def __init__(self) -> None:
+        self.kills = 0
+        self.has_hung = False
+        self._blocked: dict[Blocked, bool] = {}
+        """All that the sandbox has blocked, and whether it did so on a baseline too."""
+        self._kills_for_memory = _kills_for_memory()
+
+    def note_loss(self, lost: ProcessLost) -> None:
+        """Returns only if the loss may be the program's own doing."""
+        self.has_hung |= lost.hung
+        if lost.was_killed:
+            self.note_kill()
+
+    def note_kill(self) -> None:
+        self.kills += 1
+        if self.kills <= _MOST_KILLS:
+            raise StartOver
+        if _kills_for_memory() > self._kills_for_memory:
+            raise CannotRun(
+                f"its processes were killed {self.kills} times, as the system ran out of memory. "
+                "Both sides run on this machine at once"
+            )
+
+    def note_blocked(self, blocked: list[Blocked], *, on_a_baseline: bool) -> None:
+        for item in blocked:
+            self._blocked[item] = on_a_baseline or self._blocked.get(item, False)
+
+    def never_on_a_baseline(self, blocked: list[Blocked]) -> list[Blocked]:
+        return [item for item in blocked if not self._blocked[item]]
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._blocked:
+            notes.append(f"The sandbox blocked {_listed(list(self._blocked))}.")
+        if 0 < self.kills <= _MOST_KILLS:
+            notes.append("A process was killed from outside, so the comparison was started again.")
+        return notes
+
+
+def stopped_by(blocked: list[Blocked], consequence: str) -> str:
+    """Words the failure of a program that the sandbox has kept from something."""
+    options = " or ".join(sorted({_WAYS_OUT[item.needs] for item in blocked}))
+    return (
+        f"the sandbox blocked {_listed(blocked)}. If the program needs that, and it does no harm, "
+        f"give {options}. After that, {consequence}"
+    )
+
+
+def _listed(blocked: list[Blocked]) -> str:
+    """The latest are the likeliest to matter."""
+    names = list(dict.fromkeys(item.what for item in blocked))
+    text = ", ".join(names[-_MOST_NAMED:])
+    return f"{text} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else text
+
+
+def _kills_for_memory() -> int:
+    """How many processes Linux has killed for lack of memory since it started."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(found[1])
+    return 0

@@ -1,0 +1,53 @@
+"""What the controller asks of a sandbox, and what it hears back."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from distcheck.conformance.processes.sandbox.journal import Journal
+
+
+class Sandbox(BaseModel):
+    """The sandbox of some children, which all see the same view of the files."""
+
+    program: str
+    """The user's file. No folder that holds it is taken for a download cache."""
+    open_folders: list[str] = []
+    """Those of the run's own in which writes are real, besides the children's own folder."""
+    fills_caches: bool = True
+    """Whether writes to the download caches are real too."""
+    downloads: str | None = None
+    """The folder of the proxy for downloads. Without one, the network is not restricted."""
+    several_hosts: bool = False
+    """Whether servers may listen on other interfaces than the loopback."""
+    is_required: bool = True
+    """If not, the children run without a sandbox on a system that offers none."""
+
+
+class Blocked(BaseModel):
+    """Something that the program tried, and that the sandbox did not let happen."""
+
+    model_config = ConfigDict(frozen=True)
+
+    needs: Literal["files", "network"]
+    what: str
+    """Such as `a POST to example.org`."""
+
+
+class BlockedList:
+    """What has been blocked in the sandbox that has this folder, for any process to add or read."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._path = f"{folder}/blocked"
+
+    def add(self, needs: Literal["files", "network"], what: str) -> None:
+        if Blocked(needs=needs, what=what) not in self.read():
+            Journal(self._path).append([needs, what])
+
+    def read(self) -> list[Blocked]:
+        entries = Journal(self._path).news() if os.path.exists(self._path) else []
+        return [Blocked(needs=needs, what=what) for needs, what in entries]
