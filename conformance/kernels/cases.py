@@ -24,6 +24,7 @@ DTYPES = (
 )
 
 _MOST_FRAMES = 4
+_MOST_ISOLATED_LOSSES = 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,61 @@ def perform(cases: Iterable[KernelCase], timeout: float) -> Iterator[Message]:
 
 
 def results(stream: Stream) -> Iterator[KernelResult | str]:
-    """In the controller: yields any heading, then each result. A hang or a crash is the last."""
+    """In the controller: yields any heading, then each result. A hang or a crash is the last.
+
+    That counts only if a new process has it in the same case, so the stream is then run again.
+    """
+    shown = 0
+    losses: list[_Loss] = []
+    while True:
+        for index, item in enumerate(_one_run(stream)):
+            if isinstance(item, _Loss):
+                break
+            if index >= shown:
+                shown += 1
+                yield item
+        else:
+            require_only_kills([(loss.where, loss.lost) for loss in losses])
+            return
+        if item.case and any(earlier.case == item.case for earlier in losses):
+            yield item.result(stream.output)
+            return
+        losses.append(item)
+        if len(losses) > _MOST_ISOLATED_LOSSES or not (item.case or item.lost.was_killed):
+            raise CannotRun("\n".join([f"{item.where}: {item.lost}", item.stack, stream.output]))
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """A hang or a crash of the child, and the case that it was in, if any."""
+
+    lost: ProcessLost
+    case: KernelResult | None
+    where: str
+
+    @property
+    def stack(self) -> str:
+        return _listed(frames.of_dump(self.lost.stacks))
+
+    def result(self, output: str) -> KernelResult:
+        assert self.case
+        evidence = {"Fault": str(self.lost), "At": self.stack, "Output": output}
+        return replace(
+            self.case, status="timeout" if self.lost.hung else "crash", evidence=evidence
+        )
+
+
+def require_only_kills(isolated: list[tuple[str, ProcessLost]]) -> None:
+    """Takes the losses that did not come back, each with where it was. They leave no verdict.
+
+    The exception is a kill from outside, which says nothing of the kernel.
+    """
+    for where, lost in isolated:
+        if not lost.was_killed:
+            raise CannotRun(f"{where}: {lost}. That did not come back in new processes")
+
+
+def _one_run(stream: Stream) -> Iterator[KernelResult | str | _Loss]:
     case, doing = None, "starting"
     try:
         for message in stream:
@@ -65,11 +120,7 @@ def results(stream: Stream) -> Iterator[KernelResult | str]:
                     doing = what
             case = message.case if isinstance(message, Doing) else None
     except ProcessLost as lost:
-        where = _listed(frames.of_dump(lost.stacks))
-        if case is None:
-            raise CannotRun("\n".join([f"while {doing}: {lost}", where, stream.output])) from None
-        evidence = {"Fault": str(lost), "At": where, "Output": stream.output}
-        yield replace(case, status="timeout" if lost.hung else "crash", evidence=evidence)
+        yield _Loss(lost, case, f"in {case.area}, {case.label}" if case else f"while {doing}")
 
 
 def raised(error: BaseException) -> KernelFault:

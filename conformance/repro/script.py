@@ -29,7 +29,6 @@ from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.trial import Trial
 from distcheck.reports.common.text import printable
 
-_EXPOSED = "Its gRPC servers accept unauthenticated connections on every interface while it runs."
 _NEEDS_THE_RUNNER = re.compile(r"cluster\.(shared|client|restart_worker|lose_last_worker)\b")
 
 
@@ -87,7 +86,6 @@ def script(subject: Subject, case: Case, twin: Sequence[Any] = ()) -> str:
         f"{case.id} on {subject.name}, in mode {case.mode}.",
         case.check.text,
         f"The check is `{name}`. This script exits 0 if it holds.",
-        _EXPOSED if subject.tasks() else "",
     ]
     comment = "\n".join(f"# {line}" for x in header for line in textwrap.wrap(printable(x), 96))
     body = textwrap.indent("\n".join(main), "    ")

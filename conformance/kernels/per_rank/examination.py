@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import platform
 from collections.abc import Iterator, Sequence
@@ -9,10 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distcheck.adapters.errors import CannotRun, ProcessLost, is_of_a_kill
 from distcheck.adapters.subjects.subject import Description
 from distcheck.conformance.config import libraries
 from distcheck.conformance.config.expectations import Expectation
 from distcheck.conformance.kernels import arrays, signatures
+from distcheck.conformance.kernels.cases import require_only_kills
 from distcheck.conformance.kernels.judge import REDUCTIONS
 from distcheck.conformance.kernels.per_rank import cases, rank, repro
 from distcheck.conformance.kernels.per_rank.cases import RankCase
@@ -28,6 +31,7 @@ from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.selection import select
 from distcheck.reports.suite.model import BROKEN, Result, Run, SubjectInfo
 
+_LOST = ("crash", "timeout")
 _MOST_LOSSES = 2
 """After this many hangs and crashes that were not expected, nothing more is run."""
 _MOST_BLIND_RESTARTS = 5
@@ -51,6 +55,8 @@ class Examination:
         self.subject, self._collectives, self._request = subject, collectives, request
         self._results: dict[Case, Result] = {}
         self._losses: list[RankCase] = []
+        self._last_loss: ProcessLost | None = None
+        self._isolated_losses: list[tuple[str, ProcessLost]] = []
         self._group: Group | None = None
         self._passed: RankCase | None = None
         """One that the present rank count has passed."""
@@ -88,11 +94,23 @@ class Examination:
             known = KnownFailures(expected, self.subject.name, about, self.catalogue, shipped=())
             self._passed, self._blind_restarts = None, 0
             for case in same:
-                result = self._not_run(case) or known.apply(case, self._try(case))
-                if result.status in ("crash", "timeout"):
+                result = self._not_run(case) or self._try_until_sure(case, known)
+                if result.status in _LOST:
                     self._losses.append(case)
                 self._results[case] = result
                 yield result
+        if not any(result.status in BROKEN for result in self._results.values()):
+            require_only_kills(self._isolated_losses)
+
+    def _try_until_sure(self, case: RankCase, known: KnownFailures) -> Result:
+        """A crash or hang that nobody expects counts only if new ranks have it too."""
+        result = known.apply(case, self._try(case))
+        if result.status in _LOST and (lost := self._last_loss):
+            result = known.apply(case, self._try(case))
+            if result.status not in _LOST:
+                self._isolated_losses.append((f"in {case.id}", lost))
+                result.note = f"A first try ended otherwise: {lost}. That did not come back."
+        return result
 
     def _not_run(self, case: RankCase) -> Result | None:
         name, takes = self.subject.name, self._joined.takes.get(case.collective)
@@ -128,6 +146,7 @@ class Examination:
         timeout = self._request.timeout * arrays.slowness(case.sample)
         attempt = self._group_of(case.sample.ranks).attempt(case, timeout)
         if attempt.lost:
+            self._last_loss = attempt.lost
             self._end_group()
             if not (attempt.lost.hung or attempt.lost.stacks or self._passed):
                 self._require_a_fitting_launcher(case.sample.ranks)
@@ -150,7 +169,15 @@ class Examination:
     def _group_of(self, count: int) -> Group:
         if not self._group or self._group.count != count:
             self._end_group()
-            self._group = Group(self._supervisor, self.subject, self._collectives, count)
+            start = functools.partial(
+                Group, self._supervisor, self.subject, self._collectives, count
+            )
+            try:
+                self._group = start()
+            except CannotRun as error:
+                if not is_of_a_kill(error):
+                    raise
+                self._group = start()
         return self._group
 
     def _end_group(self) -> None:
@@ -167,9 +194,10 @@ class Examination:
         checks = {self.catalogue.checks[result.clause] for result in results}
         library = f"{self._joined.library} {self._joined.version}".strip()
         most = max(case.sample.ranks for case in self.cases)
+        is_in_doubt = any(not lost.was_killed for _, lost in self._isolated_losses)
         return Run(
             environment=self._environment(),
-            complete=len(results) == len(self.cases),
+            complete=len(results) == len(self.cases) and not is_in_doubt,
             subjects={
                 self.subject.name: SubjectInfo(kind="kernel", replicas=most, library=library)
             },

@@ -51,7 +51,7 @@ class Group:
         except ProcessLost as lost:
             details = f"{lost}\n{lost.stacks}\n{self._children.log()}"
             self.close()
-            raise CannotRun(f"{count} ranks of {subject.name} did not start: {details}") from None
+            raise CannotRun(f"{count} ranks of {subject.name} did not start: {details}") from lost
         except BaseException:
             self.close()
             raise

@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.config.expectations import Expectation
 from distcheck.conformance.kernels import arrays
 from distcheck.conformance.kernels.cases import COLLECTIVES
@@ -18,6 +19,8 @@ from distcheck.conformance.kernels.per_rank import rank, standalone
 from distcheck.conformance.kernels.per_rank.cases import RankCase, catalogue
 from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
 from distcheck.conformance.kernels.samples import LAYOUTS
+from distcheck.conformance.processes.loopback import keep_to_loopback
+from distcheck.conformance.repro.bundle import bundle
 from distcheck.reference.collectives.arguments import Array
 
 _MOST_ELEMENTS = 1000
@@ -71,7 +74,11 @@ import importlib
 import inspect
 {_code(inspect.getsource(standalone))}
 
+{bundle(Address.of(keep_to_loopback), [], "")[0]}
+
+
 rank = become_a_rank({n}, {launcher!r})
+keep_to_loopback()
 
 {_kernel(subject, case.collective)}
 

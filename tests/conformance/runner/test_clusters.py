@@ -1,5 +1,6 @@
 """Subjects that span processes, on real gRPC servers."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import systems
 from cluster_faults import SERVED_FAULTS
 from helpers import CATALOGUE, DISTCHECK, SUPPORT, examined, examining, named
 
@@ -21,6 +23,7 @@ from distcheck.reports.suite.causes import causes
 
 pytestmark = pytest.mark.tensorflow
 
+LOOP = f"{SUPPORT.parents[1]}/examples/training/custom_loop.py:fixed"
 FILE = SUPPORT / "cluster_faults.py"
 needs_mpi = pytest.mark.skipif(not shutil.which("mpiexec"), reason="mpiexec is not installed")
 
@@ -149,8 +152,43 @@ def test_workers_cannot_reach_the_network(pool):
     pool.end_groups(workers("isolated"))
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("run", "tf.parameter_server", "-k", "run.args_list"),
+        ("repro", "tf.multi_worker", "run.args_list"),
+        pytest.param(("repro", "tf.remote_mirrored", "run.args_list"), marks=pytest.mark.thorough),
+        pytest.param(
+            ("kernels", "tensorflow", "--ranks", 2, "-k", "kernel.ranks"),
+            marks=pytest.mark.thorough,
+        ),
+        pytest.param(("equiv", LOOP, "--subject", "tf.multi_worker"), marks=pytest.mark.thorough),
+        pytest.param(
+            ("equiv", LOOP, "--subject", "tf.multi_worker", "--no-sandbox"),
+            marks=pytest.mark.thorough,
+        ),
+    ],
+    ids=lambda words: " ".join(map(str, words)).replace(LOOP, "loop"),
+)
+def test_without_namespaces_servers_listen_on_the_loopback_alone(
+    launch, distcheck, tmp_path, words
+):
+    command = (DISTCHECK, *words)
+    if words[0] == "repro":
+        (tmp_path / "repro.py").write_text(distcheck(*words).out)
+        command = (sys.executable, "repro.py")
+    process, hosts = launch(*systems.prefix("docker"), *command), set()
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            family = {member.pid for member in psutil.Process(process.pid).children(recursive=True)}
+            listening = [c for c in psutil.net_connections("tcp") if c.status == psutil.CONN_LISTEN]
+            hosts |= {c.laddr.ip.removeprefix("::ffff:") for c in listening if c.pid in family}
+        time.sleep(0.05)
+    assert (process.returncode, hosts) == (0, {"127.0.0.1"}), process.communicate()
+
+
 def test_a_taken_port_and_a_second_run_change_no_verdict(distcheck, tmp_path):
-    """Both runs share this machine's loopback, and say so."""
+    """Both runs share this machine's loopback."""
     declare(tmp_path, factory=f"{FILE}:first_port_is_taken", workers=2)
     environment = {**os.environ, "MARKERS": str(tmp_path), "DISTCHECK_SHARE_NETWORK": "1"}
 
@@ -161,7 +199,6 @@ def test_a_taken_port_and_a_second_run_change_no_verdict(distcheck, tmp_path):
     with ThreadPoolExecutor(2) as threads:
         for done in threads.map(one, ["a.json", "b.json"]):
             assert done.code == 0, done.out + done.err
-            assert done.err.count("no private network namespace") == 1
     assert (tmp_path / "taken").exists()
 
 
