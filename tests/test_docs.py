@@ -18,7 +18,7 @@ from distcheck.conformance.config import expectations
 from distcheck.conformance.config.toml_files import read_toml
 
 EXAMPLES = ROOT / "examples"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *EXAMPLES.rglob("README.md")]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *EXAMPLES.rglob("README.md")]
 STRATEGIES, CONFIGURATION, UPGRADING, ARCHITECTURE = (
     ROOT / "docs" / f"{name}.md"
     for name in ("strategies", "configuration", "upgrading", "architecture")
