@@ -46,6 +46,14 @@ def run(pair: Pair, findings: Findings, epoch: int, step: int, number: int) -> N
         archive.remove()
 
 
+def let_set_up(pair: Pair, side: Side, step: int) -> None:
+    """Lets a new side's callbacks choose its settings, such as its rate, for the first step."""
+    archives = _ask(pair, side, 0, step)[1]
+    side.own |= {key: values[0].item() for key in side.own if (values := archives[0].get(key))}
+    for archive in archives:
+        archive.remove()
+
+
 def _ask(pair: Pair, side: Side, epoch: int, step: int) -> tuple[CallbacksRan, list[Archive]]:
     state, out = str(pair.state.path), side.path()
     request = RunCallbacks(state=state, own=side.own, epoch=epoch, step=step, out=out)

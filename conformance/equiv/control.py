@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.protocol import Kind
+from distcheck.conformance.equiv import callbacks
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.findings import name_of
 from distcheck.conformance.equiv.outcomes import distance
@@ -34,6 +35,10 @@ class Control:
         if self._has_agreed or self._has_a_history():
             return
         with self._set_up.second_baseline(stepping=True) as (side, _):
+            if self._pair.steps_taken:
+                side.own = self._pair.baseline.own
+            elif self._pair.stage.callbacks:
+                callbacks.let_set_up(self._pair, side, experiment.batch.index)
             again = experiment.run(side, given=experiment.subject(), only=keys)
         first = experiment.baseline()
         for key in keys:

@@ -135,12 +135,16 @@ class SetUp:
 
     @contextlib.contextmanager
     def second_baseline(self, *, stepping: bool) -> Iterator[tuple[WorkerSide, Stream]]:
-        """Sets the baseline up once more, in a new process. Also yields its training data."""
+        """Sets the baseline up once more, in a new process. Also yields its training data.
+
+        With `stepping` it is ready for a step, and has the settings that its own set-up has made.
+        """
         side = self._load_like_the_baseline()
         data = self._read(side, 1 if stepping else self._request.limit)["train"]
         if stepping:
-            self._warm_up(side, self._pair.streams["train"].batches[0])().values.remove()
-            side.own = self._pair.baseline.own
+            values = self._warm_up(side, self._pair.streams["train"].batches[0])().values
+            side.own = {key: values.get(key)[0].item() for key in self._pair.baseline.own}
+            values.remove()
         yield side, data
         self._launcher.end(side)
 

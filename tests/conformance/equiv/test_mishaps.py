@@ -28,10 +28,10 @@ def first_time():
     return not os.path.exists(marker) and bool(open(marker, "w"))
 
 def build():
-    rows, scale = 8, 1.0
+    rows, scale, rate = 8, 1.0, 0.1
 {}
     weights = tf.Variable([1.0, 2.0])
-    optimizer = tf.keras.optimizers.SGD(0.1)
+    optimizer = tf.keras.optimizers.SGD(rate)
     optimizer.build([weights])
 
     def step(batch):
@@ -105,6 +105,7 @@ def test_a_timeout_lengthens_the_deadline_of_the_replicas(verdict, monkeypatch):
     ("chance", "words"),
     [
         ("scale = 1 + time.time_ns() % 1009 / 1009", "the gradient of"),
+        pytest.param("rate = 1 / (9 + os.getpid() % 400)", "the learning rate", marks=thorough),
         pytest.param("rows = 4 * (1 + os.getpid() % 400)", "the number of rows", marks=thorough),
     ],
 )
