@@ -15,6 +15,8 @@ from distcheck.conformance.runner.pool import Pool
 def pytest_runtest_setup(item):
     if item.get_closest_marker("tensorflow") and not importlib.util.find_spec("tensorflow"):
         pytest.skip("TensorFlow is not installed")
+    if item.get_closest_marker("sandbox"):
+        systems.require_a_sandbox()
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun, ProcessLost
+from distcheck.conformance.processes import stacks
 from distcheck.conformance.processes.sandbox.settings import Blocked
 
 _MOST_KILLS = 2
@@ -29,13 +30,20 @@ class Incidents:
         """All that the sandbox has blocked, and whether it did so on a baseline too."""
         self._kills_for_memory = _kills_for_memory()
 
-    def note_loss(self, lost: ProcessLost) -> None:
+    def rule_out_mishap(self, lost: ProcessLost) -> None:
         """Returns only if the loss may be the program's own doing."""
+        if lost.hung and stacks.is_collecting(lost.stacks):
+            # TensorFlow can deadlock as it frees an iterator, and distcheck decides when it does.
+            raise CannotRun(
+                f"a process stalled while Python was collecting garbage ({lost}). That says "
+                "nothing of the program, so try again"
+            )
         self.has_hung |= lost.hung
         if lost.was_killed:
-            self.note_kill()
+            self.start_over()
 
-    def note_kill(self) -> None:
+    def start_over(self) -> None:
+        """Is called after a kill. Returns only if there have been too many."""
         self.kills += 1
         if self.kills <= _MOST_KILLS:
             raise StartOver
@@ -65,8 +73,8 @@ def stopped_by(blocked: list[Blocked], consequence: str) -> str:
     """Words the failure of a program that the sandbox has kept from something."""
     options = " or ".join(sorted({_WAYS_OUT[item.needs] for item in blocked}))
     return (
-        f"the sandbox blocked {_listed(blocked)}. If the program needs that, and it does no harm, "
-        f"give {options}. After that, {consequence}"
+        f"the sandbox blocked {_listed(blocked)}, and then {consequence.removesuffix('.')}. If the "
+        f"program needs what was blocked, and that does no harm, give {options}"
     )
 
 

@@ -62,7 +62,7 @@ class WorkerSide(Side):
                 replies[rank] = reply
         except ProcessLost as lost:
             self.usable = False
-            self._incidents.note_loss(lost)
+            self._incidents.rule_out_mishap(lost)
             failed = Failed(text=str(lost))
             raise SideFailed(self, failed, lost=lost, blocked=self._blocked()) from None
         finally:

@@ -73,7 +73,7 @@ def split_off(install_filter: Callable[[], int], decide: Decide) -> None:
     _control(_PR_SET_PDEATHSIG, signal.SIGKILL)
     # The filter may suspend the very call that sends its listener, but not in an older thread.
     with theirs, ThreadPoolExecutor(1) as unfiltered:
-        unfiltered.submit(int).result()
+        unfiltered.submit(lambda: None).result()  # This starts the thread.
         listener = install_filter()
         unfiltered.submit(socket.send_fds, theirs, [b"\n"], [listener]).result()
     os.close(listener)

@@ -34,6 +34,11 @@ def read(folder: str | Path, pid: int, *, ask: bool) -> str:
     return text.partition("\nExtension modules:")[0]
 
 
+def is_collecting(stacks: str) -> bool:
+    """Whether a process was in Python's garbage collector. faulthandler has a line for that."""
+    return "  Garbage-collecting" in stacks.splitlines()
+
+
 def briefly(is_over: Callable[[], bool], pause: float = 0.02) -> None:
     """Waits until something is over, but for two seconds at most."""
     for _ in range(round(2 / pause)):

@@ -1,5 +1,6 @@
 """Makes this machine offer what other systems do. As a program: systems.py SYSTEM COMMAND..."""
 
+import functools
 import os
 import platform
 import subprocess
@@ -22,6 +23,11 @@ _AS_A_USER = ["unshare", "--map-user=1000", "--map-group=1000"]
 WITH_A_SANDBOX = ["plain", "docker", "without-landlock", "user", "user without-landlock"]
 
 
+def require_a_sandbox():
+    """Without one, `equiv` refuses a script."""
+    prefix("plain")
+
+
 def prefix(system):
     """What to put before a command. Skips the test if this machine offers too little."""
     words = []
@@ -30,13 +36,17 @@ def prefix(system):
             words += _AS_A_USER
         elif name in _LACKS:
             words += [sys.executable, __file__, name]
+    if system != "bare" and (reason := _why_no_sandbox(*words)):
+        pytest.skip(f"as {system}, this machine has no sandbox: {reason}")
+    return words
+
+
+@functools.cache
+def _why_no_sandbox(*words):
     module = "distcheck.conformance.processes.sandbox.entering"
     trial = f"import sys, {module} as e; sys.exit(e.why_impossible() or 0)"
-    if system != "bare":
-        done = subprocess.run([*words, sys.executable, "-c", trial], capture_output=True, text=True)
-        if done.returncode and "Traceback" not in done.stderr:
-            pytest.skip(f"as {system}, this machine has no sandbox: {done.stderr}")
-    return words
+    done = subprocess.run([*words, sys.executable, "-c", trial], capture_output=True, text=True)
+    return done.stderr if done.returncode and "Traceback" not in done.stderr else ""
 
 
 if __name__ == "__main__":

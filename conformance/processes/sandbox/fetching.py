@@ -1,7 +1,8 @@
-"""Fetches what the sandbox asks for. Each download is made once, so all sides get the same."""
+"""Fetches what the sandbox asks for. A repeated request gets the same answer, on any side."""
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import ipaddress
 import os
@@ -23,7 +24,11 @@ _BUSY = (429, 500, 502, 503, 504)
 _TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 1 << 16
 _OF_ONE_CONNECTION = ("connection", "keep-alive", "te", "transfer-encoding", "host")
-_CHOOSE_A_RESPONSE = ("Accept", "Accept-Encoding", "Authorization", "Cookie", "Range")
+_METADATA_SERVICES = (
+    *("metadata", "metadata.google.internal", "metadata.goog", "instance-data"),
+    *("fd00:ec2::254", "100.100.100.200"),
+)
+"""Besides the link-local addresses."""
 
 
 class Unavailable(Exception):
@@ -42,11 +47,11 @@ class Fetcher:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._stored: dict[tuple[str | None, ...], tuple[Response, str]] = {}
+        self._stored: dict[tuple[object, ...], tuple[Response, str]] = {}
         """The complete responses so far, each with the file that has its body."""
 
     def fetch(self, method: str, url: str, headers: Message) -> Response:
-        key = (method, url, *(headers.get(name) for name in _CHOOSE_A_RESPONSE))
+        key = (method, url, *sorted(_end_to_end(headers)))
         if key in self._stored:
             response, path = self._stored[key]
             return response._replace(body=_chunks(open(path, "rb")))
@@ -59,12 +64,12 @@ class Fetcher:
                 time.sleep(pause)
                 answer = _ask(request)
         response = Response(answer.status, answer.reason, _end_to_end(answer.headers), iter([]))
-        if answer.status in (200, 206):
+        if answer.status in (200, 206) and "no-store" not in answer.getheader("Cache-Control", ""):
             return response._replace(body=self._storing(key, response, answer))
         return response._replace(body=_chunks(answer))
 
     def _storing(
-        self, key: tuple[str | None, ...], response: Response, answer: http.client.HTTPResponse
+        self, key: tuple[object, ...], response: Response, answer: http.client.HTTPResponse
     ) -> Iterator[bytes]:
         with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as copy:
             for chunk in _chunks(answer):
@@ -77,10 +82,9 @@ class Fetcher:
 def _require_a_server_of_files(url: str) -> None:
     """A cloud's metadata service hands out credentials in answer to a GET."""
     host = urllib.parse.urlsplit(url).hostname or ""
-    try:
-        is_metadata = ipaddress.ip_address(host).is_link_local
-    except ValueError:
-        is_metadata = host.rstrip(".") in ("metadata", "metadata.google.internal")
+    is_metadata = host.rstrip(".") in _METADATA_SERVICES
+    with contextlib.suppress(ValueError):
+        is_metadata |= ipaddress.ip_address(host).is_link_local
     if is_metadata:
         raise Unavailable("it is a cloud's metadata service")
 

@@ -160,7 +160,7 @@ class View:
             return entry.folder == self.store
         for path, as_opened in self._open_folders.items():
             if folder.startswith(f"{path}/"):
-                # Another run may have removed an unused cache, and the guard knows only that one.
+                # Another run may have removed an unused cache. The guard allows no new one there.
                 return os.path.isdir(path) and os.path.samestat(os.stat(path), as_opened)
         return False
 

@@ -7,6 +7,7 @@ import sys
 
 import nbformat
 import pytest
+import systems
 from helpers import DISTCHECK, ROOT, SUPPORT, refused, saved
 
 from distcheck.conformance import assert_equivalent
@@ -20,6 +21,8 @@ PROGRAMS, EXAMPLES = SUPPORT / "programs", ROOT / "examples" / "training"
 
 
 def verdict(pool, file, name="", *arguments):
+    if not name:
+        systems.require_a_sandbox()
     subject = synchronous("tf.mirrored", None)
     return Comparison(Request("it", str(file), name, subject, None, 1, arguments=[*arguments])).run(
         pool
@@ -27,6 +30,7 @@ def verdict(pool, file, name="", *arguments):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.sandbox
 def test_a_script_for_the_cloud_runs_here_and_saves_nothing(distcheck, tmp_path):
     script = PROGRAMS / "cloud_script.py"
     done = distcheck("equiv", script, "--steps", 2, "--json", "r.json", "--", "--rows", 16)
@@ -50,6 +54,7 @@ def test_a_script_for_the_cloud_runs_here_and_saves_nothing(distcheck, tmp_path)
 
 
 @pytest.mark.tensorflow
+@pytest.mark.sandbox
 def test_a_script_without_a_strategy_on_keras_2(distcheck, tmp_path):
     script = PROGRAMS / "bare_script.py"
     options = ["--steps", 1, "--allow", "batch_norm", "--json", "r.json", "--html", "r.html"]

@@ -95,6 +95,22 @@ def test_a_failure_that_does_not_come_back_is_named(verdict, mishap, words):
 
 
 @thorough
+def test_a_stall_in_the_garbage_collector_is_no_finding_even_if_it_comes_every_time(verdict):
+    stall = """
+class Stalls:
+    def __del__(self):
+        time.sleep(100)
+if on_replicas():
+    cycle = [Stalls()]
+    cycle.append(cycle)
+    del cycle
+    __import__("gc").collect()
+"""
+    report = verdict(stall, timeout=15)
+    assert (report.verdict, "collecting garbage" in report.reason) == ("unknown", True)
+
+
+@thorough
 def test_a_timeout_lengthens_the_deadline_of_the_replicas(verdict, monkeypatch):
     monkeypatch.setattr(launching, "_HANG_SECONDS", 0)
     slow = "if on_replicas(): time.sleep(45)"
@@ -137,6 +153,7 @@ def test_a_wrong_call_of_a_wrapped_function_is_the_programs(verdict):
 
 @thorough
 @pytest.mark.parametrize("depth", [1, 2, 3], ids=["supervisor", "broker", "worker"])
+@pytest.mark.sandbox
 def test_whichever_process_is_killed_the_verdict_stands_and_nothing_is_left(
     launch, tmp_path, depth
 ):

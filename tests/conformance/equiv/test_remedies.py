@@ -45,6 +45,7 @@ def test_the_code_of_a_remedy_stands_in_its_program(module, docstring):
 @pytest.mark.tensorflow
 @pytest.mark.skipif(KERAS_2, reason="the faults are those of Keras 3")
 @pytest.mark.parametrize(("module", "name", "docstring"), EVERY)
+@pytest.mark.sandbox
 def test_a_remedy_works(pool, module, name, docstring):
     entries = [e for e in deviations.shipped() if e.remedy == worded(module, docstring)]
     if entries and not any(metadata.version("keras") in SpecifierSet(e.keras) for e in entries):

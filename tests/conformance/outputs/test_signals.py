@@ -86,12 +86,13 @@ def test_under_nohup_a_hang_up_stops_nothing(launch, tmp_path):
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.sandbox
 def test_equiv_that_is_asked_to_stop_writes_every_file(launch, tmp_path, number):
     (tmp_path / "p.py").write_text(
         "import tempfile, time\ntempfile.mkstemp('.up')\ntime.sleep(600)"
     )
     process = launch(DISTCHECK, "equiv", "p.py", "--json", "r.json", "--html", "r.html")
-    family = wait_until(lambda: any((tmp_path / "t").glob("*/*/*.up")), process)
+    family = wait_until(lambda: any((tmp_path / "t").glob("*/*/tmp/*.up")), process)
     _, err = stop(process, number, family, tmp_path)
     assert process.returncode == 2
     assert err.endswith("Setting the program up\ndistcheck: could not check p.py: interrupted\n")

@@ -36,6 +36,7 @@ def test_a_detached_child_ends_although_its_parent_died_first(distcheck, tmp_pat
 
 
 @pytest.mark.tensorflow
+@pytest.mark.sandbox
 def test_killing_equiv_leaves_no_batch_and_no_detached_child(launch, tmp_path):
     (tmp_path / "p.py").write_text(DETACH + FIT)
     process = launch(DISTCHECK, "equiv", "p.py", "--json", "r.json")
@@ -58,6 +59,7 @@ def in_a_megabyte(execute, tmp_path):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.sandbox
 def test_a_full_temporary_folder_is_no_difference(in_a_megabyte, tmp_path):
     (tmp_path / "p.py").write_text(FIT)
     done = in_a_megabyte("equiv", "p.py")

@@ -114,6 +114,26 @@ def test_equiv_compares_workers_on_other_hosts(cluster, on_head, tmp_path, rows,
     assert_nothing_is_left(cluster)
 
 
+@thorough
+def test_other_hosts_have_a_sandbox_too(cluster, on_head, tmp_path):
+    """The second stage is checked without --stages."""
+    harm = f"""
+import contextlib, os, socket
+os.remove("precious")
+if socket.gethostname() != "head":
+    with contextlib.suppress(OSError):
+        socket.create_connection(("{hosts.ADDRESSES["head"]}", 9))
+"""
+    again = "optimizer.learning_rate = 0.01\nfor batch in data:\n    train(batch)\n"
+    (tmp_path / "precious").touch()
+    (tmp_path / "train.py").write_text(harm + LOOP.format(rows="12.0") + again)
+    done = on_head("equiv", "train.py", "--subject", "mine", "--steps", 1, "-v")
+    assert (done.code, "in stage 2" in done.out) == (0, True), done.out + done.err
+    assert f"blocked a connection to {hosts.ADDRESSES['head']}:9" in done.out
+    assert (tmp_path / "precious").exists()
+    assert_nothing_is_left(cluster)
+
+
 LOOP = """import numpy as np, tensorflow as tf
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
