@@ -45,11 +45,22 @@ def transformer() -> tuple[Any, Any, Any]:
     return keras.Model(words, layers.Dense(CLASSES)(x)), text, text % CLASSES
 
 
+def segmenter() -> tuple[Any, Any, Any]:
+    """Its loss is Dice, a scalar, for which each replica gets all rows."""
+    model = keras.Sequential([keras.Input((64, 64, 3))])
+    for _ in range(3):
+        model.add(layers.Conv2D(16, 3, padding="same", activation="relu"))
+    model.add(layers.Conv2D(CLASSES, 1, activation="softmax"))
+    masks = np.eye(CLASSES, dtype="float32")[GENERATOR.integers(CLASSES, size=(BATCH, 64, 64))]
+    return model, GENERATOR.random((BATCH, 64, 64, 3), "float32"), masks
+
+
 def traced_step(strategy: Any, build: Callable[[], tuple[Any, Any, Any]]) -> Callable[[], float]:
     """Returns a function that takes a step as `fit` does, and says how long that took."""
     with strategy.scope():
         model, x, y = build()
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        loss = keras.losses.Dice() if build is segmenter else loss
         model.compile(keras.optimizers.Adam(global_clipnorm=1.0), loss, metrics=["accuracy"])
     data = tf.data.Dataset.from_tensor_slices((x, y)).batch(BATCH).repeat()
     model.fit(data, steps_per_epoch=5, verbose=0)
@@ -63,17 +74,26 @@ def traced_step(strategy: Any, build: Callable[[], tuple[Any, Any, Any]]) -> Cal
     return seconds
 
 
+def peak_mebibytes(step: Callable[[], float]) -> float:
+    """The most memory that TensorFlow's tensors have taken during a step."""
+    tf.config.experimental.reset_memory_stats("CPU:0")
+    step()
+    return float(tf.config.experimental.get_memory_info("CPU:0")["peak"] / 2**20)
+
+
 def main() -> None:
     strategy = tf.distribute.MirroredStrategy(logical_cpus(tf, 2))
-    for build in convolutional, transformer:
+    for build in convolutional, transformer, segmenter:
         plain = traced_step(strategy, build)
         with keras_fixes.apply():
             fixed = traced_step(strategy, build)
             rounds = [(plain(), fixed()) for _ in range(ROUNDS)]
         without, with_them = (1000 * statistics.median(side) for side in zip(*rounds, strict=True))
         ratio = statistics.median(second / first for first, second in rounds)
+        memory = [statistics.median(map(peak_mebibytes, [step] * 9)) for step in (plain, fixed)]
         print(
-            f"{build.__name__}: {without:.1f} ms without, {with_them:.1f} ms with, {ratio - 1:+.1%}"
+            f"{build.__name__}: {without:.1f} ms without, {with_them:.1f} ms with, "
+            f"{ratio - 1:+.1%}; {memory[0]:.0f} MiB without, {memory[1]:.0f} MiB with"
         )
 
 

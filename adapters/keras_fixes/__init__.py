@@ -6,6 +6,6 @@
 Each module of this package is one fix. Nothing is imported or changed until `apply` is called.
 """
 
-from distcheck.adapters.keras_fixes.support.applying import apply
+from distcheck.adapters.keras_fixes.support.applying import apply, in_force
 
-__all__ = ["apply"]
+__all__ = ["apply", "in_force"]

@@ -11,7 +11,7 @@ import tensorflow as tf
 from distcheck.adapters.keras_fixes.support.fix import Fix
 from distcheck.adapters.keras_fixes.support.replicas import can_meet, wait_for_the_others
 
-FIX = Fix("batch-logs", clauses=("keras.batch_logs",), since=(3, 10), requires=("layer-state",))
+FIX = Fix("batch-logs", clauses=("keras.batch_logs",), requires=("layer-state",))
 
 
 @FIX.around(keras.Model, "_make_function")

@@ -6,7 +6,6 @@ of the fixes. Here each keeps its own added losses, and the tensors that it has 
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 import keras
@@ -14,55 +13,43 @@ import tensorflow as tf
 from keras.layers import Layer
 
 from distcheck.adapters.keras_fixes.support.fix import Fix
-from distcheck.adapters.keras_fixes.support.replicas import in_a_shared_step
+from distcheck.adapters.keras_fixes.support.own_state import OWN, has_own_state
 
 FIX = Fix("layer-state", clauses=("keras.own_added_loss",))
-
-
-class _Own(threading.local):
-    """A replica is a thread, which lasts for one call of `strategy.run`."""
-
-    def __init__(self) -> None:
-        self.losses: dict[int, list[Any]] = {}
-        self.stored: dict[tuple[int, str], tuple[Any, Any]] = {}
-
-
-_own = _Own()
 
 
 @FIX.around(Layer, "add_loss")
 def add_to_own(original: Any, layer: Any, loss: Any) -> None:
     original(layer, loss)
-    if in_a_shared_step():
-        _own.losses.setdefault(id(layer), []).extend(keras.tree.flatten(loss))
+    if has_own_state():
+        OWN.losses.setdefault(id(layer), []).extend(keras.tree.flatten(loss))
 
 
 @FIX.around(Layer, "_get_own_losses")
 def only_own(original: Any, layer: Any) -> Any:
-    return list(_own.losses.get(id(layer), [])) if in_a_shared_step() else original(layer)
+    return list(OWN.losses.get(id(layer), [])) if has_own_state() else original(layer)
 
 
 @FIX.around(Layer, "_clear_losses")
 def clear_own(original: Any, layer: Any) -> None:
     original(layer)
-    if in_a_shared_step():
-        _own.losses.pop(id(layer), None)
+    if has_own_state():
+        OWN.losses.pop(id(layer), None)
 
 
 @FIX.around(Layer, "__setattr__")
 def remember(original: Any, layer: Any, name: str, value: Any) -> None:
     original(layer, name, value)
-    if not in_a_shared_step():
+    if not has_own_state():
         return
-    _own.stored.pop((id(layer), name), None)
+    OWN.stored.pop((id(layer), name), None)
     if name in vars(layer) and (tf.is_tensor(value) or isinstance(value, list | tuple | dict)):
-        _own.stored[id(layer), name] = layer, vars(layer)[name]
+        OWN.stored[id(layer), name] = layer, vars(layer)[name]
 
 
 @FIX.around(tf.distribute.ReplicaContext, "merge_call")
 def put_back(original: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
     result = original(context, *args, **kwargs)
-    if context.num_replicas_in_sync > 1:
-        for (_, name), (layer, value) in _own.stored.items():
-            vars(layer)[name] = value
+    for (_, name), (layer, value) in OWN.stored.items():
+        vars(layer)[name] = value
     return result

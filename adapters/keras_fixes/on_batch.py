@@ -28,7 +28,13 @@ def _share_out(kind: str, original: Any, model: Any, *args: Any, **kwargs: Any) 
         return original(model, *args, **kwargs)
     getattr(model, f"make_{kind}_function")()
     step = getattr(model, name := f"{kind}_function")
-    setattr(model, name, lambda batches: step([_shares(strategy, batch) for batch in batches]))
+
+    def on_shares(batches: Any) -> Any:
+        if isinstance(batches, tf.distribute.DistributedIterator):  # Keras has shared them out.
+            return step(batches)
+        return step([_shares(strategy, batch) for batch in batches])
+
+    setattr(model, name, on_shares)
     try:
         return original(model, *args, **kwargs)
     finally:
@@ -41,6 +47,8 @@ for _kind in ("train", "test", "predict"):
 
 def _shares(strategy: Any, batch: Any) -> Any:
     """Splits a batch as a distributed dataset does, which `predict` relies on for the order."""
+    if any(isinstance(part, tf.distribute.DistributedValues) for part in tf.nest.flatten(batch)):
+        return batch
     rows, replicas = int(rows_of(batch)), strategy.num_replicas_in_sync
     size, count = -(-rows // replicas), workers.count(strategy)
 

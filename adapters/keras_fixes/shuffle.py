@@ -1,10 +1,18 @@
-"""Each worker shuffles arrays in its own way before it takes its share, so the shares overlap."""
+"""Each worker shuffles in its own way before it takes its share, so the shares do not fit.
+
+Keras 3.16.0 avoids that for arrays by taking them in the same order in every epoch. This fix then
+changes nothing for them, and acts again if a later release takes that back.
+"""
 
 from __future__ import annotations
 
+import random
 import secrets
+from collections.abc import Callable
 from typing import Any
 
+import keras
+import numpy as np
 from keras.src.backend.tensorflow.trainer import TFEpochIterator
 from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 from tensorflow.python.eager.context import Context, context
@@ -15,7 +23,6 @@ from distcheck.adapters.keras_fixes.support.fix import Fix
 FIX = Fix(
     "shuffle",
     clauses=("keras.shuffle",),
-    mended_in=(3, 16),
     requires=("multi-worker",),
     uses=(
         (TFEpochIterator, "_distribute_strategy"),
@@ -40,3 +47,50 @@ def shuffle_alike(original: Any, epochs: Any) -> Any:
         return strategy.experimental_distribute_dataset(adapter.get_tf_dataset())
     finally:
         context()._seed = own
+
+
+@FIX.around(TFEpochIterator, "__init__")
+def in_a_common_order(
+    original: Any, epochs: Any, distribute_strategy: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    is_shared = distribute_strategy is not None and workers.count(distribute_strategy) > 1
+    if is_shared and isinstance(kwargs.get("x"), keras.utils.PyDataset):
+        seed = workers.gathered(distribute_strategy, [random.getrandbits(31)])[0][0]
+        dataset = _InCommonOrder(kwargs["x"], seed, shuffles=bool(kwargs.get("shuffle")))
+        kwargs |= {"x": dataset, "shuffle": False}
+    original(epochs, distribute_strategy, *args, **kwargs)
+
+
+class _InCommonOrder(keras.utils.PyDataset):  # type: ignore[misc]
+    """A PyDataset whose batches, and whose own shuffle between epochs, follow from one seed."""
+
+    def __init__(self, dataset: Any, seed: int, *, shuffles: bool) -> None:
+        super().__init__(dataset.workers, dataset.use_multiprocessing, dataset.max_queue_size)
+        self._dataset, self._chance, self._shuffles = dataset, random.Random(seed), shuffles
+        self._order: list[int] = []
+
+    @property
+    def num_batches(self) -> Any:
+        return self._dataset.num_batches
+
+    def __getitem__(self, index: int) -> Any:
+        return self._dataset[self._order[index] if index < len(self._order) else index]
+
+    def on_epoch_begin(self) -> None:
+        self._with_a_common_seed(self._dataset.on_epoch_begin)
+        if self._shuffles and self.num_batches is not None:
+            self._order = self._chance.sample(range(self.num_batches), self.num_batches)
+
+    def on_epoch_end(self) -> None:
+        self._with_a_common_seed(self._dataset.on_epoch_end)
+
+    def _with_a_common_seed(self, hook: Callable[[], None]) -> None:
+        """Afterwards, each worker's own random numbers go on as if nothing had been drawn."""
+        states, seed = (random.getstate(), np.random.get_state()), self._chance.getrandbits(31)
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            hook()
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])

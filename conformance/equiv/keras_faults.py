@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from distcheck.adapters.keras_fixes.support.fix import NEWEST, OLDEST
+from distcheck.adapters.keras_fixes.support.fix import OLDEST
 from distcheck.adapters.keras_fixes.support.names import IN_ENVIRONMENT
 from distcheck.adapters.probe.protocol import Fact, Failed, Kind
 from distcheck.adapters.user_code.spots import Spot
@@ -102,7 +102,7 @@ def known(pair: Pair, clauses: list[str]) -> KerasFault | None:
     """The first of `clauses` that the installed Keras breaks."""
     subjects = {pair.subject_name, pair.description.base}
     in_force = {IN_ENVIRONMENT: " ".join(pair.subject.noticed.keras_fixes)}
-    has_fixes = OLDEST <= Version(pair.environment.get("keras", "0")).release <= NEWEST
+    has_fixes = Version(pair.environment.get("keras", "0")).release >= OLDEST
     for clause in clauses:
         for entry in deviations.shipped():
             if (

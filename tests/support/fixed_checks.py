@@ -199,6 +199,30 @@ def sequences_from_a_generator(t):
     return fit(t, model, ((np.stack([X[:n]] * n, 1), Y[:n]) for n in (6, 5, 4)))
 
 
+@check("fixed.shuffled_py_dataset", "Keras", modes=("function",))
+def shuffled_py_dataset(t):
+    """Each epoch has each row once, although the dataset shuffles its rows with no seed."""
+
+    class Rows(t.keras.utils.PyDataset):
+        order = np.arange(12)
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            rows = self.order[index * SIZE : (index + 1) * SIZE]
+            return X[rows], 2.0 ** rows[:, None]
+
+        def on_epoch_end(self):
+            self.order = np.random.permutation(12)
+
+    np.random.seed()
+    with t.strategy.scope():
+        model = stack(t, optimizer=t.keras.optimizers.SGD(0.0), loss=lambda y, out: y + 0 * out)
+    losses = model.fit(Rows(), epochs=4, shuffle=True, verbose=0).history["loss"]
+    t.expect(np.round(np.multiply(losses, 12)).tolist(), [2.0**12 - 1] * 4)
+
+
 @as_alone(3)
 def traced_step(t):
     """A model's step may be a `tf.function`, and may rely on AutoGraph."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from distcheck.adapters.keras_fixes.support import metric_variables
 from distcheck.adapters.keras_fixes.support.fix import Patch
 
 _in_place = ExitStack()
@@ -24,8 +25,14 @@ def use(patches: Iterable[Patch]) -> None:
             _in_place.callback(setattr, owner, name, vars(owner)[name])
         else:
             _in_place.callback(delattr, owner, name)
-        setattr(owner, name, _wrapped(getattr(owner, name), patch.wrapper))
-    _forget_traces()
+        wrapped = _wrapped(patch.function(), patch.wrapper)
+        is_a_property = isinstance(getattr(owner, name), property)
+        setattr(owner, name, property(wrapped) if is_a_property else wrapped)
+    for thing in gc.get_objects():  # What the program has made so far.
+        if issubclass(type(thing), keras.Model):
+            _forget_traces(thing)
+        elif issubclass(type(thing), keras.metrics.Metric):
+            metric_variables.mark(vars(thing).get("_variables", []))
 
 
 def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
@@ -36,10 +43,9 @@ def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
     return call
 
 
-def _forget_traces() -> None:
+def _forget_traces(model: Any) -> None:
     """A model that has run under a strategy would go on with the steps that it traced then."""
-    for thing in gc.get_objects():
-        if issubclass(type(thing), keras.Model) and vars(thing).get("_distribute_strategy"):
-            for kind in ("train", "test", "predict"):
-                if getattr(thing, f"{kind}_function", None):
-                    getattr(thing, f"make_{kind}_function")(force=True)
+    if vars(model).get("_distribute_strategy"):
+        for kind in ("train", "test", "predict"):
+            if getattr(model, f"{kind}_function", None):
+                getattr(model, f"make_{kind}_function")(force=True)

@@ -1,4 +1,7 @@
-"""Where a fix finds itself, and the sums over replicas that several of them need."""
+"""Where a fix finds itself, and the sums over replicas that several of them need.
+
+No sum is in float64 unless the model is, since TPUs have none.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +17,23 @@ from keras.src.backend.common.stateless_scope import in_stateless_scope
 
 T = TypeVar("T")
 
+IS_PRETENDING = ContextVar("is_pretending", default=False)
+"""Whether the user's code is being run again as on one replica. No fix acts meanwhile."""
+
 
 def on_one_of_several() -> bool:
     """Whether this code runs on a replica, and there are others."""
     context = tf.distribute.get_replica_context()
-    return context is not None and context.num_replicas_in_sync > 1
+    return context is not None and not IS_PRETENDING.get() and context.num_replicas_in_sync > 1
 
 
 def in_a_shared_step() -> bool:
     """The same, unless Keras is only working out shapes."""
     return on_one_of_several() and not in_stateless_scope()
+
+
+def replica_count() -> int:
+    return int(tf.distribute.get_strategy().num_replicas_in_sync)
 
 
 def can_meet(fix: str) -> bool:
@@ -33,13 +43,17 @@ def can_meet(fix: str) -> bool:
     try:
         wait_for_the_others()
     except RuntimeError:
-        warnings.warn(
-            f"The Keras fix {fix} has no effect inside a tf.function, tf.cond or tf.while_loop "
-            "that a step calls, since replicas cannot exchange values there.",
-            stacklevel=2,
+        warn(
+            fix,
+            "inside a tf.function, tf.cond or tf.while_loop that a step calls, since replicas "
+            "cannot exchange values there",
         )
         return False
     return True
+
+
+def warn(fix: str, where_and_why: str) -> None:
+    warnings.warn(f"The Keras fix {fix} has no effect {where_and_why}.", stacklevel=2)
 
 
 def wait_for_the_others() -> None:
@@ -47,30 +61,53 @@ def wait_for_the_others() -> None:
     tf.distribute.get_replica_context().merge_call(lambda _: None)
 
 
+def of_each(value: T) -> list[T]:
+    """Returns the Python value that each replica of this process has passed."""
+    context = tf.distribute.get_replica_context()
+
+    def collect(strategy: Any, getters: Any) -> Any:
+        values = [get() for get in strategy.experimental_local_results(getters)]
+        return lambda: values
+
+    # A function passes through whole, where TensorFlow would take a list or a dictionary apart.
+    return list(context.merge_call(collect, args=(lambda: value,))())
+
+
 def total(values: Any) -> Any:
     """The sum over all replicas. Gradients pass through it."""
     return tf.distribute.get_replica_context().all_reduce("SUM", values)
 
 
+def stacked(own: Any) -> Any:
+    """All replicas' values of one shape, along a new first axis. It takes one collective."""
+    replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+    is_own = tf.equal(tf.range(replica_count()), tf.cast(replica, tf.int32))
+    is_own = tf.reshape(is_own, [-1] + [1] * own.shape.rank)
+    return total(tf.where(is_own, own, tf.zeros((), own.dtype)))
+
+
+def for_sums(dtype: Any) -> Any:
+    """The dtype in which values of this one are added up."""
+    return tf.float64 if dtype == tf.float64 else tf.float32
+
+
 def ratio(own_sum: Any, own_count: Any) -> Any:
     """The sum over all replicas, divided by their count. It takes one collective."""
-    both = total(tf.stack([tf.cast(own_sum, tf.float64), tf.cast(own_count, tf.float64)]))
+    dtype = for_sums(own_sum.dtype)
+    both = total(tf.stack([tf.cast(own_sum, dtype), tf.cast(own_count, dtype)]))
     return tf.cast(tf.math.divide_no_nan(both[0], both[1]), own_sum.dtype)
 
 
-def mean_over_rows(own_mean: Any, batch: Any) -> Any:
-    """The mean over the global batch, given that over this replica's `batch`, which may be NaN."""
-    rows = tf.cast(rows_of(batch), tf.float64)
-    own_sum = tf.where(rows > 0, tf.cast(own_mean, tf.float64), 0) * rows
-    return tf.cast(ratio(own_sum, rows), own_mean.dtype)
-
-
 def pooled(own_mean: Any, own_variance: Any, own_count: Any) -> tuple[Any, Any]:
-    """The mean and the variance of all replicas' values. In float32 the squares would cancel."""
-    mean, variance, count = (tf.cast(x, tf.float64) for x in (own_mean, own_variance, own_count))
-    sums = total(count * tf.stack([tf.ones_like(mean), mean, variance + tf.square(mean)]))
-    mean, square = tf.unstack(tf.math.divide_no_nan(sums[1:], sums[0]))
-    variance = tf.maximum(square - tf.square(mean), 0)
+    """The mean and the variance of all replicas' values, without squares that could cancel."""
+    dtype = for_sums(own_mean.dtype)
+    mean, variance, count = (tf.cast(x, dtype) for x in (own_mean, own_variance, own_count))
+    counts, means, variances = tf.unstack(
+        stacked(tf.stack([count * tf.ones_like(mean), mean, variance])), axis=1
+    )
+    shares = tf.math.divide_no_nan(counts, tf.reduce_sum(counts, 0))
+    mean = tf.reduce_sum(shares * means, 0)
+    variance = tf.reduce_sum(shares * (variances + tf.square(means - mean)), 0)
     return tf.cast(mean, own_mean.dtype), tf.cast(variance, own_mean.dtype)
 
 

@@ -99,18 +99,31 @@ def test_they_hold_once_from_the_call_to_the_end_of_its_block(run):
     """)
 
 
-def test_a_keras_that_does_not_fit_is_refused_and_left_alone(run):
-    run("""
-        def refused(words, *chosen):
-            with pytest.raises((RuntimeError, ValueError), match=words):
-                keras_fixes.apply(*chosen)
-            assert applying.in_force() == []
+def test_any_later_version_is_taken_and_no_op_is_run(run):
+    code = """
+        import contextlib, io, keras, pytest
+        from tensorflow.python.eager import context
+        from distcheck.adapters import keras_fixes
+        from distcheck.adapters.keras_fixes.support.names import NAMES
 
-        refused("no Keras fix 'cliping'. Did you mean clipping?", "cliping")
-        for version, words in [("3.99.0", "may have mended"), ("3.7.0", "Upgrade Keras")]:
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(keras, "__version__", version)
-                refused(f"this is {version}.*{words}")
+        with pytest.raises(ValueError, match="no Keras fix 'cliping'. Did you mean clipping?"):
+            keras_fixes.apply("cliping")
+        keras.__version__ = "3.7.0"
+        with pytest.raises(RuntimeError, match="this is 3.7.0. Upgrade Keras"):
+            keras_fixes.apply()
+        assert keras_fixes.in_force() == []
+        for keras.__version__ in "3.16.1", "3.17.0.dev2027010100", "4.0.0":
+            with contextlib.redirect_stderr(io.StringIO()) as said, keras_fixes.apply(verbose=True):
+                assert keras_fixes.in_force() == list(NAMES)
+            assert f"to Keras {keras.__version__}: multi-worker, saving" in said.getvalue()
+        assert not context.context()._initialized
+    """
+    run(code, start="")
+
+
+def test_a_needed_fix_that_does_not_fit_is_refused_and_keras_is_left_alone(run):
+    run("""
+        applying.necessity.why_needed = lambda fix: "its fault still shows"
         changes = [
             ("delattr", "keras.src.losses.loss.apply_mask", "losses", "apply_mask"),
             ("delattr", "keras.layers.BatchNormalization._moments", "empty-batch-norm", "no Batch"),
@@ -120,7 +133,9 @@ def test_a_keras_that_does_not_fit_is_refused_and_left_alone(run):
         for change, symbol, fix, words in changes:
             with pytest.MonkeyPatch.context() as patch:
                 getattr(patch, change)(symbol, *[lambda self, count: 0] * (change == "setattr"))
-                refused(f"fix {fix} does not fit Keras {keras.__version__}: .*{words}")
+                with pytest.raises(RuntimeError, match=f"fix {fix} does not fit Keras .*{words}"):
+                    keras_fixes.apply()
+                assert applying.in_force() == []
     """)
 
 
@@ -168,6 +183,4 @@ def test_each_fix_agrees_with_the_deviations_and_the_manual(run):
             assert fix.name == name and set(fix.clauses) <= set(built_in().checks)
             mended = [case for entry in shipped() if entry.fix == name for case in entry.cases]
             assert name == "saving" or set(fix.clauses) <= {{c.partition("[")[0] for c in mended}}
-            end = f"before 3.{{fix.mended_in[1]}}" if fix.mended_in else "all"
-            assert listed[name] == (f"from 3.{{fix.since[1]}}" if fix.since[1] > 8 else end), name
     """)

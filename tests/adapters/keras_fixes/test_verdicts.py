@@ -1,5 +1,7 @@
 """With the fixes, the suite and `equiv` find nothing wrong with Keras."""
 
+import re
+
 import pytest
 from helpers import SUPPORT
 
@@ -82,8 +84,18 @@ def test_equiv_offers_the_fix_and_then_confirms_it(distcheck):
 
 @pytest.mark.tensorflow
 @pytest.mark.thorough
-def test_equiv_shows_a_fault_that_is_corrected_twice(distcheck):
-    done = distcheck("equiv", "--keras-fixes", f"{PROGRAMS}/worked_round.py", "--steps", 1)
+@pytest.mark.sandbox
+def test_a_loss_that_asks_for_the_replica_count_stays_right(distcheck):
+    program = f"{PROGRAMS}/worked_round.py"
+    done = distcheck("equiv", "--keras-fixes", program, "--steps", 1, "--", "asked")
+    assert done.code == 0, done.out + done.err
+
+
+@pytest.mark.tensorflow
+@pytest.mark.thorough
+@pytest.mark.sandbox
+def test_equiv_blames_the_fixes_for_a_fault_that_they_correct_twice(distcheck):
+    done = distcheck("equiv", f"{PROGRAMS}/worked_round.py", "--steps", 1, "--", "stored")
     assert done.code == 1, done.out + done.err
-    assert "update-scale" in done.out
-    assert "Keras's" not in done.out
+    assert "2 times too small, because of the Keras fixes" in done.out
+    assert re.findall(r"\d+ \| +(\S.*)", done.out) == ["keras_fixes.apply()"]

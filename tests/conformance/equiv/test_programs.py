@@ -2,11 +2,14 @@
 
 import linecache
 import re
+from dataclasses import replace
 
 import pytest
+import systems
 from equiv_programs import KERAS_2, PROGRAMS, documented
 from helpers import SUPPORT
 
+from distcheck.adapters.keras_fixes.support.names import NAMES
 from distcheck.conformance.equiv.causes import CAUSES
 from distcheck.conformance.equiv.comparison import Comparison
 from distcheck.conformance.equiv.request import Request, synchronous
@@ -32,11 +35,15 @@ EVERY = [
 ]
 
 
-def verdict(pool, module, name, subject="tf.mirrored", replicas=None, words=(), **options):
+def verdict(
+    pool, module, name, subject="tf.mirrored", replicas=None, words=(), keras_fixes=(), **options
+):
     file, function = str(PROGRAMS / f"{module}.py"), name
     if module.endswith("_scripts"):
+        systems.require_a_sandbox()
         function, options["arguments"] = "", [name, *words]
-    request = Request(name, file, function, synchronous(subject, replicas), replicas, **options)
+    chosen = replace(synchronous(subject, replicas), keras_fixes=keras_fixes)
+    request = Request(name, file, function, chosen, replicas, **options)
     return Comparison(request).run(pool)
 
 
@@ -86,6 +93,17 @@ def test_a_program(pool, module, name, wanted):
         assert ("The fault is Keras's, in Keras >=" in report.findings[0].keras_fault) == (
             "(Keras's)" in wanted
         )
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(KERAS_2, reason="the fixes are for Keras 3")
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [program.values[:2] for program in EVERY if program.values[2].startswith("equivalent")],
+)
+def test_an_equivalent_program_stays_so_with_the_keras_fixes(pool, module, name):
+    report = verdict(pool, module, name, keras_fixes=NAMES, steps=2)
+    assert (report.verdict, report.reason, causes(report)) == ("equivalent", "", [])
 
 
 def test_a_finding_has_its_step_variable_and_ratio(pool):

@@ -1,0 +1,33 @@
+"""What each replica keeps for itself during one call of `strategy.run`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from tensorflow.python.distribute.mirrored_run import _MirroredReplicaThread
+
+from distcheck.adapters.keras_fixes.support.replicas import in_a_shared_step
+
+
+class _Own(threading.local):
+    """A replica is a thread, which lasts for that one call."""
+
+    def __init__(self) -> None:
+        self.losses: dict[int, list[Any]] = {}
+        """What it has passed to `add_loss`, by the layer's id."""
+        self.stored: dict[tuple[int, str], tuple[Any, Any]] = {}
+        """What it has stored on layers, by a layer's id and the attribute: that layer, and it."""
+        self.recipes: dict[int, tuple[Any, Callable[[], Any]]] = {}
+        """By the id of an added loss: that loss, and how to get what one replica would add."""
+        self.seeds: list[Any] = []
+        """The random seeds that differ from the other replicas'."""
+
+
+OWN = _Own()
+
+
+def has_own_state() -> bool:
+    """On a TPU all replicas are traced as one, in the caller's thread, and so share nothing."""
+    return in_a_shared_step() and isinstance(threading.current_thread(), _MirroredReplicaThread)
