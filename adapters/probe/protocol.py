@@ -110,6 +110,9 @@ class Fact(str, Enum):
     TOUCHES_PARTS = "touches parts"
     """The Python around the step may use values of which each replica has its own."""
 
+    APPLIES_FIXES = "applies fixes"
+    """It calls `keras_fixes.apply` itself."""
+
     # What the probe has changed or left out.
     XLA = "xla"
     STEPS_AT_ONCE = "steps at once"
@@ -221,6 +224,8 @@ class Load(Message):
     """Where the baseline found the loop."""
     port: bool = False
     """Whether that loop has no `strategy.run`, and is to be given one."""
+    own_fixes: bool = True
+    """Whether the program's own call of `keras_fixes.apply` has any effect."""
     with_callbacks: bool = True
     """Whether the program's own callbacks take part."""
 

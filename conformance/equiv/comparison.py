@@ -12,7 +12,7 @@ from distcheck.adapters.errors import NO_ROOM, CannotRun, SupervisorKilled
 from distcheck.adapters.probe.protocol import Ended, Stage
 from distcheck.adapters.user_code import scripts
 from distcheck.adapters.user_code.frames import Frame
-from distcheck.conformance.equiv import recurrence, summaries, trials
+from distcheck.conformance.equiv import own_fixes, recurrence, summaries, trials
 from distcheck.conformance.equiv.incidents import Incidents, StartOver
 from distcheck.conformance.equiv.launching import Launcher
 from distcheck.conformance.equiv.progress import Progress
@@ -23,7 +23,7 @@ from distcheck.conformance.equiv.stage import StageComparison
 from distcheck.conformance.equiv.workers import NeedsKeras2
 from distcheck.conformance.runner.pool import Pool
 from distcheck.reports.common.text import printable
-from distcheck.reports.equiv.model import Affects, Equivalence
+from distcheck.reports.equiv.model import Affects, Equivalence, Finding
 
 _UNSAFE = (
     "without the whole sandbox, the script could upload or overwrite something on the way. "
@@ -81,10 +81,25 @@ class Comparison:
             self._attempt(pool, blank)
             recurrence.keep_recurring(first_failures, self._report)
         offered = [trial for stage in self._stages for trial in stage.trials]
-        wanted = [trial for trial in offered if trial.finding in self._report.findings]
+        blamed = self._blame_the_fixes(pool)
+        standing = [finding for finding in self._report.findings if finding not in blamed]
+        wanted = [trial for trial in offered if trial.finding in standing]
         if wanted and self._request.trials:
             self._progress.doing("Trying the remedies")
             trials.run(wanted, self._request, self._report, lambda new: Comparison(new).run(pool))
+
+    def _blame_the_fixes(self, pool: Pool) -> list[Finding]:
+        """Returns the findings that are down to the program's own call of the Keras fixes."""
+        request, report = self._request, self._report
+        call = self._stages[-1].call_of_the_fixes if self._stages else None
+        differs = any(not finding.allowed for finding in report.findings)
+        may_try = request.own_fixes and request.trials and not request.against
+        if call is None or not (differs and may_try):
+            return []
+        self._progress.doing("Trying it without the Keras fixes")
+        return own_fixes.blame_where_due(
+            call, request, report, lambda new: Comparison(new).run(pool)
+        )
 
     def _attempt(self, pool: Pool, blank: Equivalence) -> None:
         """Compares from the start, into a copy of `blank`. After a kill, it does so again."""
@@ -93,7 +108,7 @@ class Comparison:
             try:
                 self._compare(pool)
             except SupervisorKilled:
-                self._incidents.note_kill()
+                self._incidents.start_over()
                 raise
         except StartOver:
             self._progress.announce("A process was killed from outside. Starting again")

@@ -53,7 +53,7 @@ class Launcher:
 
     @property
     def may_pass_stages(self) -> bool:
-        """Behind its training, a script saves and uploads what it takes for its results."""
+        """After its training, a script saves and uploads what it takes for its results."""
         return self._is_harmless or self._request.stages is not None
 
     def end(self, side: WorkerSide) -> None:
@@ -91,6 +91,7 @@ class Launcher:
             stage=stage,
             replicas=self.description.replicas,
             synchronise=self.description.replicas > 1,
+            own_fixes=request.own_fixes,
             with_callbacks=not self.why_no_sandbox,
         )
 

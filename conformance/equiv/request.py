@@ -54,6 +54,8 @@ class Request:
     """How many rounds of remedies may be tried, each behind the failures of the last."""
     against: Interpreter | None = None
     """With one, the baseline is the program under the same subject in that old environment."""
+    own_fixes: bool = True
+    """Whether the program's own call of `keras_fixes.apply` has any effect."""
     sandbox: bool = True
     network: bool = False
     """Whether the program may use all of the network, and not just download."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.protocol import Action, Fact, Kind, Stage
+from distcheck.adapters.user_code.spots import Spot
 from distcheck.conformance.equiv import callbacks, growth, keras_faults, passes, remarks, summaries
 from distcheck.conformance.equiv.batch_norm import BatchNorm
 from distcheck.conformance.equiv.batches import Batch
@@ -50,6 +51,11 @@ class StageComparison:
     @property
     def trials(self) -> list[Trial]:
         return self._findings.trials
+
+    @property
+    def call_of_the_fixes(self) -> Spot | None:
+        """Where the program applies the Keras fixes itself, if it does."""
+        return self._pair.facts.get(Fact.APPLIES_FIXES)
 
     def run(self) -> None:
         """Raises CannotRun if, even without a finding, the stage is not shown to be the same."""

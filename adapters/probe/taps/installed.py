@@ -7,7 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from distcheck.adapters.probe.protocol import Load, Settings
-from distcheck.adapters.probe.taps import arithmetic, merging, replica_count, stand_ins, trackers
+from distcheck.adapters.probe.taps import (
+    arithmetic,
+    merging,
+    own_fixes,
+    replica_count,
+    stand_ins,
+    trackers,
+)
 from distcheck.adapters.probe.taps.batch_norm import BatchNorm
 from distcheck.adapters.probe.taps.draws import Draws
 from distcheck.adapters.probe.taps.gradients import Gradients
@@ -45,6 +52,7 @@ class Taps:
         """Adds those that need the strategy, once it is up."""
         self.one_device = tf.distribute.OneDeviceStrategy("/cpu:0")  # Later, none can be made.
         stand_ins.for_the_cluster(strategy, self.watch)
+        own_fixes.install(self.watch, has_effect=load.own_fixes)
         self.watch.follow(strategy)
         self.batch_norm.synchronise = load.synchronise
         self.origins.follow(strategy)
