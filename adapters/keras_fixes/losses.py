@@ -33,6 +33,7 @@ from distcheck.adapters.keras_fixes.support.replicas import (
     can_meet,
     for_sums,
     in_a_shared_step,
+    plain_total,
     ratio,
     replica_count,
     setting,
@@ -141,6 +142,10 @@ def over_the_global_batch(
     if reduction == "sum":
         return tf.reduce_sum(terms)
     divisor = _divisor(terms, sample_weight, mask, reduction)
+    if _CALLER.get() is Caller.KERAS_STEP:
+        # The parts are only added up. They need not be equal, which spares the collectives.
+        own = tf.cast(tf.reduce_sum(terms), divisor.dtype)
+        return tf.cast(tf.math.divide_no_nan(own, plain_total(divisor)), terms.dtype)
     return ratio(tf.reduce_sum(terms), divisor) / replica_count()
 
 

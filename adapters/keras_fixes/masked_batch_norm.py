@@ -27,9 +27,9 @@ def over_all_replicas(original: Any, layer: Any, inputs: Any, mask: Any) -> Any:
         return original(layer, inputs, mask)
     if mask is not None:
         mean, variance = original(layer, inputs, mask)
-        return pooled(mean, variance, tf.math.count_nonzero(mask))
+        return pooled(mean, variance, tf.math.count_nonzero(mask), with_gradient=True)
     axes = [axis for axis in range(inputs.shape.rank) if axis != layer.axis % inputs.shape.rank]
     count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axes)), inputs.dtype)
     mean = tf.math.divide_no_nan(tf.reduce_sum(inputs, axes, keepdims=True), count)
     variance = tf.math.divide_no_nan(tf.reduce_sum(tf.square(inputs - mean), axes), count)
-    return pooled(tf.squeeze(mean, axes), variance, count)
+    return pooled(tf.squeeze(mean, axes), variance, count, with_gradient=True)

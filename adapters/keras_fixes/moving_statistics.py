@@ -46,7 +46,7 @@ def pool_the_moments(original: Any, layer: Any, inputs: Any, mask: Any) -> Any:
     if updates is None or not can_meet(FIX.name):
         return own
     count = tf.shape(inputs)[0] if mask is None else tf.math.count_nonzero(mask)
-    mean, variance = pooled(tf.stop_gradient(own[0]), tf.stop_gradient(own[1]), count)
+    mean, variance = pooled(own[0], own[1], count, with_gradient=False)
     for variable, moment in (layer.moving_mean, mean), (layer.moving_variance, variance):
         new = tf.cast(moment, variable.dtype)
         updates.append((variable, variable * layer.momentum + new * (1 - layer.momentum)))

@@ -140,7 +140,12 @@ def outcome(program, replicas, *, fixed, build=build):
         warnings.simplefilter("always")
         with strategy_of(replicas).scope():
             model = build(program)
-        values = model.fit(data(program), verbose=0, shuffle=False).history
+        # TensorFlow can deadlock as it frees an iterator that prefetches to several devices.
+        options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
+        batches = data(program)
+        if replicas > 1:
+            batches = strategy_of(replicas).experimental_distribute_dataset(batches, options)
+        values = model.fit(batches, verbose=0, shuffle=False).history
     for number, weight in enumerate(model.weights):
         copies = strategy_of(replicas).experimental_local_results(weight.value)
         values[f"weight {number}"] = np.array([copy.numpy() for copy in copies])

@@ -15,9 +15,9 @@ from distcheck.adapters.keras_fixes.support.gathering import gather
 from distcheck.adapters.keras_fixes.support.replicas import (
     can_meet,
     of_each,
+    plain_total,
     replica_count,
     setting,
-    total,
 )
 
 PATCHES = Patches()
@@ -35,7 +35,7 @@ def _log_the_whole(original: Any, value: Any) -> Any:
     if not isinstance(value, tf.Tensor) or not can_meet(_FIX):
         return original(value)
     value = tf.stop_gradient(value)
-    return gather(value).rows if value.shape.rank else total(value)
+    return gather(value).rows if value.shape.rank else plain_total(value)
 
 
 @PATCHES.around(CompileLoss, "call")

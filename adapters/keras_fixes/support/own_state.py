@@ -6,9 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tensorflow.python.distribute.mirrored_run import _MirroredReplicaThread
-
-from distcheck.adapters.keras_fixes.support.replicas import in_a_shared_step
+from distcheck.adapters.keras_fixes.support.replicas import in_a_shared_step, is_a_thread
 
 
 class _Own(threading.local):
@@ -29,5 +27,5 @@ OWN = _Own()
 
 
 def has_own_state() -> bool:
-    """On a TPU all replicas are traced as one, in the caller's thread, and so share nothing."""
-    return in_a_shared_step() and isinstance(threading.current_thread(), _MirroredReplicaThread)
+    """Replicas that are no threads, as on a TPU, never see what another has left on a layer."""
+    return in_a_shared_step() and is_a_thread()

@@ -6,6 +6,7 @@ No sum is in float64 unless the model is, since TPUs have none.
 from __future__ import annotations
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -14,6 +15,9 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 from keras.src.backend.common.stateless_scope import in_stateless_scope
+from tensorflow.python.distribute.mirrored_run import _MirroredReplicaThread
+
+from distcheck.adapters.keras_fixes.support import workers
 
 T = TypeVar("T")
 
@@ -78,8 +82,28 @@ def total(values: Any) -> Any:
     return tf.distribute.get_replica_context().all_reduce("SUM", values)
 
 
-def stacked(own: Any) -> Any:
-    """All replicas' values of one shape, along a new first axis. It takes one collective."""
+def plain_total(own: Any) -> Any:
+    """The sum over all replicas of a small tensor, through which no gradient passes."""
+    own = tf.stop_gradient(own)
+    return tf.add_n(of_each(own)) if _are_all_here() else total(own)
+
+
+def _are_all_here() -> bool:
+    """Then a replica can read the others' tensors, which costs far less than a collective."""
+    return is_a_thread() and workers.count(tf.distribute.get_strategy()) == 1
+
+
+def is_a_thread() -> bool:
+    """On a TPU all replicas are traced as one, in the caller's thread."""
+    return isinstance(threading.current_thread(), _MirroredReplicaThread)
+
+
+def stacked(own: Any, *, with_gradient: bool = False) -> Any:
+    """All replicas' values of one shape, along a new first axis."""
+    if not with_gradient:
+        own = tf.stop_gradient(own)
+        if _are_all_here():
+            return tf.stack(of_each(own))
     replica = tf.distribute.get_replica_context().replica_id_in_sync_group
     is_own = tf.equal(tf.range(replica_count()), tf.cast(replica, tf.int32))
     is_own = tf.reshape(is_own, [-1] + [1] * own.shape.rank)
@@ -98,12 +122,17 @@ def ratio(own_sum: Any, own_count: Any) -> Any:
     return tf.cast(tf.math.divide_no_nan(both[0], both[1]), own_sum.dtype)
 
 
-def pooled(own_mean: Any, own_variance: Any, own_count: Any) -> tuple[Any, Any]:
+def pooled(
+    own_mean: Any, own_variance: Any, own_count: Any, *, with_gradient: bool
+) -> tuple[Any, Any]:
     """The mean and the variance of all replicas' values, without squares that could cancel."""
     dtype = for_sums(own_mean.dtype)
     mean, variance, count = (tf.cast(x, dtype) for x in (own_mean, own_variance, own_count))
     counts, means, variances = tf.unstack(
-        stacked(tf.stack([count * tf.ones_like(mean), mean, variance])), axis=1
+        stacked(
+            tf.stack([count * tf.ones_like(mean), mean, variance]), with_gradient=with_gradient
+        ),
+        axis=1,
     )
     shares = tf.math.divide_no_nan(counts, tf.reduce_sum(counts, 0))
     mean = tf.reduce_sum(shares * means, 0)
