@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from distcheck.adapters.errors import BadProgram
-from distcheck.adapters.probe.protocol import Fact, Rows, Survey
+from distcheck.adapters.probe.protocol import DataPass, Fact, Shards
 
 _ODD_BATCHES = 6
 """How many batches are kept for being split in a new way."""
@@ -84,7 +84,7 @@ class Feed:
 
     def survey(
         self, prefix: str, first: int, limit: int, seconds: float | None, *, digesting: bool
-    ) -> Survey:
+    ) -> DataPass:
         """Reads up to `limit` batches. Saves the `first` few, some odd ones, and the last."""
         sizes: list[list[int]] = []
         kept: dict[int, list[list[int]]] = {}
@@ -116,12 +116,12 @@ class Feed:
         if sizes:
             keep(len(sizes) - 1, leaves)
         self._iterator = None
-        return Survey(sizes=sizes, kept=kept, ended=ended, digests=digests)
+        return DataPass(sizes=sizes, saved=kept, ended=ended, digests=digests)
 
     def _parts(self, leaf: Any) -> list[Any]:
         return list(self._strategy.experimental_local_results(leaf))
 
-    def replay(self, files: list[str], deals: list[Rows], mine: slice) -> Any:
+    def replay(self, files: list[str], deals: list[Shards], mine: slice) -> Any:
         """Returns an endless distributed dataset of one batch.
 
         `files` hold each process's parts of it. `deals` has, for each leaf, the rows that each

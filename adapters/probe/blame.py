@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from distcheck.adapters.user_code.frames import of_error, quoted_in, users_line
+from distcheck.adapters.user_code.location import Location
 
 _MESSAGE_LENGTH = 400
 _PROBE, _NUMPY = f"{Path(__file__).parent}/", f"{Path(np.__file__).parent}/"
@@ -25,7 +26,7 @@ _ADVICE = re.compile(r"(?i)\b(please|instead|make sure|ensure|consider|should|mu
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
-def describe(error: BaseException, fallback: str) -> str:
+def describe(error: BaseException, fallback: Location | str) -> str:
     """Names an exception, with the user's last line before it, or else with `fallback`."""
     text = str(getattr(error, "message", None) or error)
     if isinstance(error, SyntaxError):

@@ -77,6 +77,6 @@ def _report_any_model() -> None:
 
 def _report(*_: Any) -> NoReturn:
     with open(os.environ[_PIPE], "wb") as pipe:
-        pipe.write(os.fsencode(calling_line() or "a line that is not known") + b"\n")
+        pipe.write(os.fsencode(str(calling_line()) or "a line that is not known") + b"\n")
     while True:
         signal.pause()  # If it ended, its parent might go on and report something else.

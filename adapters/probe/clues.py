@@ -16,9 +16,9 @@ from distcheck.adapters.probe.protocol import OUTSIDE, Clues, Fact, Op
 from distcheck.adapters.probe.taps.installed import Taps
 from distcheck.adapters.probe.taps.ops import Recording
 from distcheck.adapters.probe.taps.whereabouts import is_of_the_user
-from distcheck.adapters.user_code import spots
+from distcheck.adapters.user_code import expressions
 from distcheck.adapters.user_code.frames import is_users
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 
 _INDEXING = ("strided_slice", "unpack", "unstack", "split")
 
@@ -39,24 +39,24 @@ def gather(error: BaseException, taps: Taps, again: Callable[[], Any] | None) ->
     if stateful:
         clues.stateful = taps.watch.whereabouts.of(stateful[0]).at("stateful")
     if inside and is_of_the_user(inside.tb_frame) and not _passes_through_keras(inside, taps):
-        clues.raised_at = spots.of_frame(inside.tb_frame, inside.tb_lineno, inside.tb_lasti)
+        clues.raised_at = expressions.of_frame(inside.tb_frame, inside.tb_lineno, inside.tb_lasti)
     elif blame.passed_through(error, "_call_for_each_replica") and not _is_of_a_replica(error):
-        clues.raised_at = taps.watch.noticed.facts.get(Fact.LEFT_WAITING, Spot())
+        clues.raised_at = taps.watch.observed.facts.get(Fact.LEFT_WAITING, Location())
     _follow_shapes(clues, recording, [frame for frame, _ in traceback.walk_tb(inside)][1:])
     return clues
 
 
-def last_line(error: BaseException) -> Spot:
+def last_line(error: BaseException) -> Location:
     last = _since_the_user(error)
     if last and is_of_the_user(last.tb_frame):
-        return spots.of_frame(last.tb_frame, last.tb_lineno, last.tb_lasti)
-    return Spot()
+        return expressions.of_frame(last.tb_frame, last.tb_lineno, last.tb_lasti)
+    return Location()
 
 
-def _in_the_scripts_own_python(error: BaseException) -> Spot:
+def _in_the_scripts_own_python(error: BaseException) -> Location:
     """Anywhere else, the user's last line may only have called what has failed."""
     last = _since_the_user(error)
-    return last_line(error) if last and not last.tb_next else Spot()
+    return last_line(error) if last and not last.tb_next else Location()
 
 
 def _unwrapped(error: BaseException) -> BaseException:
@@ -98,13 +98,13 @@ def _follow_shapes(clues: Clues, recording: Recording, frames: list[FrameType]) 
         profile = recording.profiles.get(number)
         return int(profile[0][0]) if profile and len(profile[0]) else None
 
-    def giver(op: Op, size: int) -> Spot:
+    def giver(op: Op, size: int) -> Location:
         """Goes back to the op whose result is the first to have that many rows."""
         while earlier := [number for number in op.inputs if rows(number) == size]:
             if earlier[0] not in makers:
-                return Spot()
+                return Location()
             op = makers[earlier[0]]
-        return Spot() if op.names else op.spot
+        return Location() if op.names else op.location
 
     for tensor in tensors:
         if (op := makers.get(tensor._id)) and (size := rows(tensor._id)):
@@ -129,12 +129,12 @@ def _follow_shapes(clues: Clues, recording: Recording, frames: list[FrameType]) 
         clues.sizes += [(size, clues.raised_at) for value in older for size in value.shape[:1]]
 
 
-def _giver_in_a_graph(tensor: Any) -> Spot:
+def _giver_in_a_graph(tensor: Any) -> Location:
     """Keras builds a model in a graph, even when all else runs eagerly."""
     rows = tensor.shape[0]
     while earlier := [t for t in tensor.op.inputs if t.shape.rank and t.shape[0] == rows]:
         tensor = earlier[0]
     users = [frame for frame in tensor.op.traceback or [] if is_users(frame.filename)]
     if not users or tensor.op.type in ("Placeholder", "ReadVariableOp"):
-        return Spot()
-    return Spot(users[-1].filename, users[-1].lineno, function=users[-1].name)
+        return Location()
+    return Location(users[-1].filename, users[-1].lineno, function=users[-1].name)

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from distcheck.adapters.probe.archive import Array
-from distcheck.adapters.probe.protocol import Layout
+from distcheck.adapters.probe.protocol import DrawLayout
 
 Distribution = Literal["uniform", "integers", "normal", "truncated"]
 
@@ -17,7 +17,7 @@ def noise(
     distribution: Distribution,
     like: Array,
     bounds: list[Array],
-    layout: Layout,
+    layout: DrawLayout,
     rows: list[int],
     seed: list[int],
 ) -> Array:
@@ -27,14 +27,14 @@ def noise(
         generator = np.random.default_rng([*seed, len(row), *row])
         return _sample(generator, distribution, shape, like, bounds).astype(like.dtype)
 
-    if layout.manner == "shared" or not like.size:
+    if layout.kind == "shared" or not like.size:
         return sample(like.shape)
     length, *rest = np.moveaxis(like, layout.axes[0], 0).shape
-    if layout.manner == "alike" or not rows or length % len(rows):
+    if layout.kind == "alike" or not rows or length % len(rows):
         one = tuple(1 if axis in layout.axes else size for axis, size in enumerate(like.shape))
         return np.broadcast_to(sample(one), like.shape).copy()
     each = [sample((length // len(rows), *rest), row) for row in rows]
-    values = np.stack(each, axis=int(layout.manner == "tiles")).reshape(length, *rest)
+    values = np.stack(each, axis=int(layout.kind == "tiles")).reshape(length, *rest)
     return np.ascontiguousarray(np.moveaxis(values, 0, layout.axes[0]))
 
 

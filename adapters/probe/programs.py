@@ -17,9 +17,9 @@ from distcheck.adapters.probe.finders.fits import FitFinder
 from distcheck.adapters.probe.finders.loops import LoopFinder
 from distcheck.adapters.probe.protocol import Load
 from distcheck.adapters.probe.stages import Stages
-from distcheck.adapters.user_code import scripts, spots
+from distcheck.adapters.user_code import expressions, scripts
 from distcheck.adapters.user_code.address import Address
-from distcheck.adapters.user_code.frames import Frame
+from distcheck.adapters.user_code.location import Location
 
 
 def run(stages: Stages) -> None:
@@ -33,18 +33,21 @@ def run(stages: Stages) -> None:
     if load.name or load.pickled:
         found = _function(load)
         if code := getattr(inspect.unwrap(found), "__code__", None):
-            stages.place = f"{code.co_filename}:{code.co_firstlineno}"
-        stages.spot = spots.of_only_return(found)
+            stages.line = Location(code.co_filename, code.co_firstlineno)
+        stages.spot = expressions.of_only_return(found)
         seeds.reset("call")  # On the subject's side, its factory may have done the import.
         function.train(found, stages)
         return
-    with stages.strategy.scope() if load.enclose else contextlib.nullcontext(), stages.looking():
+    with (
+        stages.strategy.scope() if load.whole_script_in_scope else contextlib.nullcontext(),
+        stages.looking(),
+    ):
         try:
             scripts.run(load.file)
         except SystemExit as leaving:
             if leaving.code:
                 raise
-    stages.place = str(Frame(load.file, len(scripts.lines(load.file)), ""))
+    stages.line = Location(load.file, len(scripts.lines(load.file)))
 
 
 def _function(load: Load) -> Any:

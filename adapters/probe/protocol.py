@@ -12,30 +12,35 @@ from typing import Literal
 from pydantic import BaseModel
 
 from distcheck.adapters.message import Message
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 
 Action = Literal["train", "evaluate", "predict"]
-Part = Literal["fit", "data", "batching", "compile", "optimizer", "train_step"]
-"""What a program that calls `fit` is made of."""
+FitPart = Literal["fit", "data", "batching", "compile", "optimizer", "train_step"]
+"""The parts of a program that calls `fit`."""
 Scalar = bool | int | float
 Setting = Scalar | str | None
-Rows = list[list[int]]
-"""For each replica, its rows of the global batch."""
+Shards = list[list[int]]
+"""For each replica, the numbers of its rows in the global batch."""
 
 
 class Kind(str, Enum):
-    """What a quantity is. Those that are compared come first, each before what follows from it."""
+    """The kind of a quantity that a step gives."""
 
     RATE = "rate"
+    """An optimizer's learning rate."""
     GRADIENT = "gradient"
-    """As an optimizer's update rule receives it."""
+    """A gradient as an optimizer's update rule receives it."""
     WEIGHT = "weight"
     OPTIMIZER = "optimizer"
+    """A variable of an optimizer, such as a slot or its count of iterations."""
     STATE = "state"
     """Any other variable that has one value for all replicas."""
     LOG = "log"
+    """A loss or a metric's result."""
     BATCH_LOG = "batch log"
+    """The same, as callbacks get it after a batch."""
     RETURNED = "returned"
+    """What the step of a custom loop returns."""
     PRIVATE = "private"
     """A variable of which each replica is meant to have its own value, such as an accumulator."""
     PREDICTION = "prediction"
@@ -45,7 +50,7 @@ class Kind(str, Enum):
     TERM = "term"
     """One of the terms that add up to the loss, summed over replicas."""
     ROWS = "rows"
-    """A sparse gradient as it came."""
+    """A sparse gradient, as its values and their indices."""
     METRIC = "metric"
     """A variable of a Keras metric, whose result is compared in its place."""
     IGNORED = "ignored"
@@ -56,6 +61,8 @@ SHARED = (Kind.WEIGHT, Kind.OPTIMIZER, Kind.STATE)
 """The variables that make up the state, which both sides are given before each step."""
 LOGGED = (Kind.LOG, Kind.BATCH_LOG, Kind.RETURNED)
 """What a step only reports."""
+COMPARED = (Kind.RATE, Kind.GRADIENT, *SHARED, *LOGGED, Kind.PRIVATE, Kind.PREDICTION)
+"""The kinds that are compared. Each stands before those that are computed from it."""
 
 
 def key_of(kind: Kind, variable: str, number: int = 0) -> str:
@@ -64,7 +71,7 @@ def key_of(kind: Kind, variable: str, number: int = 0) -> str:
 
 
 class Fact(str, Enum):
-    """Something that the probe can notice of a program."""
+    """Something that the probe can observe of a program."""
 
     # In its data.
     RAGGED_INPUT = "ragged input"
@@ -72,10 +79,13 @@ class Fact(str, Enum):
     BOOL_INPUT = "bool input"
     STRING_INPUT = "string input"
     GENERATOR = "generator"
+    """`fit` is given a Python generator."""
     ONE_BATCH = "one batch"
     """A loop's data comes from no dataset, so only its first batch is known."""
-    DATA_FUNCTION = "data function"
+    INPUT_FUNCTION = "input function"
+    """It calls `distribute_datasets_from_function`."""
     SHARDS = "shards"
+    """It calls `Dataset.shard`."""
     UNSEEDED_SHUFFLE = "unseeded shuffle"
     UNDISTRIBUTED = "undistributed"
     """A loop makes no strategy, and gives a plain dataset's batches to the default one's `run`."""
@@ -84,67 +94,79 @@ class Fact(str, Enum):
     FLOAT16 = "float16"
     BFLOAT16 = "bfloat16"
     BATCH_NORM = "batch norm"
+    """It trains a batch normalisation that is not synchronised."""
     DROPOUT_LAYER = "dropout layer"
     CLIPS = "clips"
+    """It calls one of the `tf.clip_by_*` functions."""
     OPTIMIZER_CLIPS = "optimizer clips"
     NADAM = "nadam"
     ACCUMULATION = "accumulation"
+    """Its optimizer has `gradient_accumulation_steps`."""
     SCALAR_LOSS = "scalar loss"
+    """A Keras loss returns one number, and not one for each row."""
     WEIGHTED_MEAN = "weighted mean"
+    """A Keras loss has the reduction `mean_with_sample_weight`."""
     MASK = "mask"
-    STOCK_STEP = "stock step"
+    BUILT_IN_TRAIN_STEP = "built-in train step"
+    """Its model does not override `train_step`."""
     LOCAL_DIVISOR = "local divisor"
     """`compute_average_loss` is told one replica's batch size."""
     BUILDS_IN_STEP = "builds in step"
-    UNSEEN_VARIABLE = "unseen variable"
+    UNTRACKED_VARIABLE = "untracked variable"
+    """Its step makes or updates a variable that the probe cannot follow."""
     NO_CALL = "no call"
     """Its model has a `train_step` and no `call`."""
     SCHEDULE = "schedule"
+    """It makes a learning-rate schedule."""
     OVERWRITES_WITH_AVERAGE = "overwrites with average"
+    """Its optimizer has an `ema_overwrite_frequency`."""
     MERGES_IN_FUNCTION = "merges in function"
-    """A replica has called for the others from inside a `tf.function` of its own."""
+    """A replica has made a `merge_call` from inside a `tf.function` of its own."""
     MERGES_IN_BRANCH = "merges in branch"
-    """The same, from inside a conditional or a loop of the graph."""
+    """A replica has made a `merge_call` from inside a conditional or a loop of the graph."""
     LEFT_WAITING = "left waiting"
-    """A replica had called for the others when the step was given up."""
-    TOUCHES_PARTS = "touches parts"
-    """The Python around the step may use values of which each replica has its own."""
+    """A replica was waiting in a `merge_call` when the step was given up."""
+    USES_PER_REPLICA_VALUES = "uses per-replica values"
+    """The Python around the step may use a per-replica value as if it were a tensor."""
 
     APPLIES_FIXES = "applies fixes"
     """It calls `keras_fixes.apply` itself."""
 
     # What the probe has changed or left out.
     XLA = "xla"
-    STEPS_AT_ONCE = "steps at once"
+    STEPS_PER_EXECUTION = "steps per execution"
     LOOP_CUT = "loop cut"
+    """A loop of steps inside a `tf.function` was cut to one round."""
     TRAINS_IN_FUNCTION = "trains in function"
+    """The function that was given to `equiv` calls `fit` itself."""
     CALLBACKS_LEFT_OUT = "callbacks left out"
 
 
-class Noticed(BaseModel):
-    facts: dict[Fact, Spot] = {}
-    factors: list[float] = []
+class Observations(BaseModel):
+    """All that the probe has learnt of a program so far. It comes with every reply."""
+
+    facts: dict[Fact, Location] = {}
+    replica_factors: list[float] = []
     """The numbers that the program multiplies by the replica count."""
-    sums: list[tuple[float, int | None]] = []
+    summed_terms: list[tuple[float, int | None]] = []
     """For each term of the loss that is a sum: its constant factor, and any fixed row count."""
     strategies: list[str] = []
-    """The classes of the strategies that it constructs."""
-    chance: dict[str, Spot] = {}
-    """The sources of randomness that cannot be made the same on both sides, with their places."""
+    """The classes of the strategies that the program constructs."""
+    randomness: dict[str, Location] = {}
+    """The sources of randomness that cannot be made the same on both sides."""
     legacy_keras: bool = False
-    """Whether it has asked for Keras 2, after TensorFlow was imported."""
+    """Whether the program has asked for Keras 2, after TensorFlow was imported."""
     keras_fixes: list[str] = []
-    """Those in force, which the program may have applied itself."""
+    """The fixes in force, which the program may have applied itself."""
     keras: str = ""
     """The version of the Keras that its layers are of, which need not be that of `tf.keras`."""
-    stages_passed: int = 0
-    leftovers: list[str] = []
-    """The places at which it computes on its replicas outside the stages that it has passed."""
+    uncompared: list[Location] = []
+    """Where the program computes on its replicas, outside the stages that it has passed."""
 
-    def joined(self, other: Noticed) -> Noticed:
-        """Adds the facts and the sources of chance that another process has noticed."""
-        more = {"facts": other.facts | self.facts, "chance": other.chance | self.chance}
-        return self.model_copy(update=more)
+    def joined(self, other: Observations) -> Observations:
+        """Adds the facts and the sources of randomness that another process has observed."""
+        facts, randomness = other.facts | self.facts, other.randomness | self.randomness
+        return self.model_copy(update={"facts": facts, "randomness": randomness})
 
 
 class Settings(BaseModel):
@@ -156,52 +178,86 @@ class Settings(BaseModel):
 
 
 class Reply(Message):
-    noticed: Noticed = Noticed()
+    """The base of the probe's answers."""
+
+    observed: Observations = Observations()
+
+
+class Trait(str, Enum):
+    """What an exception is about. The probe decides this, so that nobody reads its message."""
+
+    FIRST_BATCH = "first batch"
+    """Keras raised it while it looked at the first batch, to build the model."""
+    WRONG_SCOPE = "wrong scope"
+    """Something that was created under one strategy, or under none, was used under another."""
+    NESTED_MERGE = "nested merge"
+    """A `merge_call` was made inside a graph that a replica had begun."""
+    NO_AGGREGATION = "no aggregation"
+    """Central storage refused an assignment to a variable that has no aggregation."""
+    IN_RANDOM_LAYER = "in a random layer"
+    """It was raised inside a dropout or noise layer of Keras."""
+    IN_BATCH_NORM = "in batch normalisation"
+    IN_GRAPH_LOOP = "in a graph's loop"
+    """TensorFlow could not run a graph that has a loop around the step."""
+    PER_REPLICA_VALUE = "per-replica value"
+    """A per-replica value was used as if it were a tensor."""
 
 
 class Clues(BaseModel):
     """What is known of the root of an exception on the replicas."""
 
-    raised_at: Spot = Spot()
+    traits: set[Trait] = set()
+    raised_at: Location = Location()
     """The expression that raised, unless that was deep inside Keras."""
-    last_line: Spot = Spot()
+    last_line: Location = Location()
     """The user's last expression on the way there."""
-    outside_scope: Spot = Spot()
+    outside_scope: Location = Location()
     """What takes part in the step, and was not made in the strategy's scope."""
-    stateful: Spot = Spot()
+    stateful: Location = Location()
     """The stateful layer in which it was raised."""
-    sizes: list[tuple[int, Spot]] = []
+    sizes: list[tuple[int, Location]] = []
     """The first dimensions of the failing op that were given as numbers, and where."""
     indexes_batch: bool = False
     """Whether that op takes the batch apart along its first axis."""
 
 
+class FailureKind(str, Enum):
+    """Why the probe could not do what it was asked."""
+
+    RAISED = "raised"
+    """The program has raised an exception."""
+    EXITED = "exited"
+    """The program has called `sys.exit` with an error."""
+    REFUSED = "refused"
+    """The program cannot be checked, which is no failure of its own."""
+    OUR_FAULT = "our fault"
+    """distcheck's own code has raised."""
+
+
 class Failed(Reply):
-    """May answer any request."""
+    """The answer to any request that could not be carried out."""
 
     text: str
-    refused: bool = False
-    """Whether the program cannot be checked, which is no failure of its own."""
-    is_ours: bool = False
-    """Whether it is refused because distcheck's own code has raised."""
-    exited: bool = False
-    at_first_batch: bool = False
-    """Whether Keras raised it while looking at the first batch."""
+    """For the user to read. No decision rests on it."""
+    kind: FailureKind = FailureKind.RAISED
     clues: Clues = Clues()
 
+    @property
+    def is_the_programs(self) -> bool:
+        return self.kind in (FailureKind.RAISED, FailureKind.EXITED)
 
-class Site(BaseModel):
-    """Where a loop takes its first step: at the `visit`th time that it comes to `line`."""
 
-    file: str
-    line: int
+class LoopStart(BaseModel):
+    """The moment of a loop's first step: the `visit`th time that it comes to `location`."""
+
+    location: Location
     visit: int
     last_line: int | None = None
-    """If the step is some statements, and no single call: where its first update is."""
+    """If the step is some statements, and no single call: the line of its first update."""
 
 
 class Load(Message):
-    """Runs the program up to a stage: a `fit`, or a training loop."""
+    """The request to run the program up to a stage, which is a `fit` or a training loop."""
 
     file: str
     name: str = ""
@@ -210,19 +266,18 @@ class Load(Message):
     stage: int = 1
     baseline: bool = True
     replicas: int = 1
-    """The subject's, on either side."""
+    """The subject's number of replicas, on either side."""
     processes: int = 1
-    enclose: bool = False
-    """Whether a whole script runs in the strategy's scope."""
+    whole_script_in_scope: bool = False
     eager: bool = False
     """Whether a step function is run without tf.function."""
     synchronise: bool = False
     """Whether batch normalisation is synchronised, so that it hides no other difference."""
-    per_replica: list[int] = []
+    per_replica_batch_sizes: list[int] = []
     """The batch sizes that the program multiplies by the replica count."""
-    site: Site | None = None
+    loop_start: LoopStart | None = None
     """Where the baseline found the loop."""
-    port: bool = False
+    wrap_in_run: bool = False
     """Whether that loop has no `strategy.run`, and is to be given one."""
     own_fixes: bool = True
     """Whether the program's own call of `keras_fixes.apply` has any effect."""
@@ -231,16 +286,19 @@ class Load(Message):
 
 
 class Stage(Reply):
-    place: str
+    """The `fit` or the training loop at which the program has been stopped."""
+
+    location: Location
     actions: list[Action] = ["train"]
     in_scope: bool = True
     """Whether its model was built under the strategy."""
-    piped: bool = False
+    has_input_function: bool = False
     """Whether its data is a function of an `InputContext`, which batches for each replica."""
     is_last: bool = False
     """Whether it is certain that no other stage follows."""
-    site: Site | None = None
-    ported: bool = False
+    loop_start: LoopStart | None = None
+    wrapped_in_run: bool = False
+    """Whether it is a loop without `strategy.run`, whose step the probe has put into one."""
     trains: bool = True
     """If not, it changes other variables between training steps, such as a moving average."""
     may_be_eager: bool = False
@@ -249,68 +307,73 @@ class Stage(Reply):
     """Whether every variable that is synchronised on write is known to be part of the model."""
     epochs: int = 1
     callbacks: list[str] = []
-    held_back: list[str] = []
+    skipped_callbacks: list[str] = []
     """The callbacks that only save, log or stop."""
-    parts: dict[Part, Spot] = {}
+    parts: dict[FitPart, Location] = {}
 
 
 class Ended(Reply):
-    """The program has no such stage."""
+    """The answer that the program has ended without coming to the stage."""
 
-    place: str
+    location: Location
 
 
 class ReadData(Message):
-    """Reads up to `limit` batches, and saves some in files that start with `prefix`."""
+    """The request to read up to `limit` batches, and to save some in files named from `prefix`."""
 
     prefix: str
     first: int
+    """How many of the first batches to save. The last, and each new kind of split, are too."""
     limit: int
     seconds: float | None
     digests: bool
 
 
-class Survey(BaseModel):
-    """One process's pass over a stream of batches."""
+class DataPass(BaseModel):
+    """One process's pass over the training or the validation data."""
 
     sizes: list[list[int]] = []
     """For each batch, each replica's row count."""
-    kept: dict[int, list[list[int]]] = {}
-    """For each batch that was saved, and each of its leaves, each replica's row count."""
+    saved: dict[int, list[list[int]]] = {}
+    """For each batch that was saved, and each of its tensors, each replica's row count."""
     ended: bool = True
     has_no_last: bool = False
-    """Whether it never ends, or the program never reads to its end."""
+    """Whether the data never ends, or the program never reads to its end."""
     digests: list[int] = []
     """A number for each row, which equal rows share."""
 
 
-class Surveys(Reply):
-    streams: dict[str, Survey]
+class DataRead(Reply):
+    """The passes over the data, under the names `train` and `validation`."""
+
+    streams: dict[str, DataPass]
 
 
-class Dealt(BaseModel):
-    """A saved batch, and who is to get which of its rows."""
+class ShardedBatch(BaseModel):
+    """A saved batch, and which replica is to get which of its rows."""
 
     stream: str
     files: list[str]
-    deals: list[Rows]
-    """One for each leaf."""
+    shards: list[Shards]
+    """One entry for each tensor of the batch."""
 
 
 class WarmUp(Message):
-    """Takes a step to build everything, and saves the state from before it."""
+    """The request to take a step that builds everything, and to save the state from before it."""
 
-    batch: Dealt
+    batch: ShardedBatch
     out: str
 
 
-class Rehearse(Message):
-    """Traces `evaluate` and `predict` early. A plain `Reply` answers, even if they raise."""
+class TraceInference(Message):
+    """The request to trace `evaluate` and `predict` early. Their errors are ignored."""
 
-    batch: Dealt
+    batch: ShardedBatch
 
 
 class Variable(BaseModel):
+    """The description of a variable of the program."""
+
     label: str
     name: str
     kind: Kind
@@ -318,7 +381,7 @@ class Variable(BaseModel):
     on_read: bool = False
     aggregation: str = "NONE"
     optimizer: int | None = None
-    """The number of the one that updates it."""
+    """The number of the optimizer that updates it."""
 
     @property
     def is_exact(self) -> bool:
@@ -332,61 +395,71 @@ class Variable(BaseModel):
     def is_loss_scale(self) -> bool:
         return self.name in ("dynamic_scale", "current_loss_scale")
 
+    @property
+    def is_moving_statistic(self) -> bool:
+        return self.name.startswith("moving_")
+
 
 class WarmedUp(Reply):
+    """The variables and the learning-rate schedules that a first step has shown."""
+
     variables: dict[str, Variable]
     """By a key that is the same on both sides."""
     schedules: list[list[float]] = []
     """The rates that each learning-rate schedule gives at some fixed steps."""
 
 
-class Layout(BaseModel):
-    """How the elements of a random draw belong to rows."""
+class DrawLayout(BaseModel):
+    """How the elements of a random draw belong to the rows of the batch."""
 
-    manner: Literal["shared", "rows", "tiles", "alike"]
-    """`shared`: to no row. `rows`: each row's lie together along an axis. `tiles`: the whole batch
-    comes several times along it. `alike`: it is not known, so all get the same along the axes."""
+    kind: Literal["shared", "rows", "tiles", "alike"]
+    """`shared`: they belong to no row. `rows`: each row's elements lie together along an axis.
+    `tiles`: the whole batch comes several times along the axis. `alike`: it is not known, so all
+    rows get the same numbers along the axes."""
     axes: list[int] = [0]
 
 
 class TakeStep(Message):
-    """Takes one step from `state`, and saves all that can be seen of it."""
+    """The request to take one step from `state`, and to save all that can be seen of it."""
 
     action: Action
-    batch: Dealt
+    batch: ShardedBatch
     state: str
-    own: dict[str, Scalar]
+    own_values: dict[str, Scalar]
     """The variables in which this side keeps its own values, such as its learning rate."""
     step: int
-    given: str | None
-    """The other side's gradients, to update with."""
-    taping: bool
-    layouts: dict[str, Layout]
+    given_gradients: str | None
+    """The file with the other side's gradients, to update with."""
+    with_tape_gradients: bool
+    """Whether to save the gradients also as the tape returns them."""
+    layouts: dict[str, DrawLayout]
     out: str
     only: list[str] | None = None
     """The quantities to save, if not all."""
-    as_written: bool = False
-    """Whether to take it eagerly, with batch normalisation as the program has it."""
+    batch_norm_as_written: bool = False
+    """Whether to take the step eagerly, with batch normalisation as the program has it."""
     recording: bool = False
-    """Whether to take it eagerly, and to save its ops' tensors in place of its quantities."""
+    """Whether to take the step eagerly, and to save its ops' tensors in place of its quantities."""
 
 
 class Quantity(BaseModel):
+    """The description of one value that a step gives, such as a gradient or a logged loss."""
+
     kind: Kind
     label: str
     variable: str = ""
     """The key of the variable that it belongs to."""
     logged_as: str = ""
-    forced: bool = False
+    used_given_gradient: bool = False
     """Whether the variable was updated with the other side's gradient."""
-    made_of: list[str] = []
+    read_from: list[str] = []
     """For a logged value, the names of the ops' writes or results that it is read from."""
-    spot: Spot = Spot()
-    """What made its metric or optimizer, or last set a rate."""
+    location: Location = Location()
+    """Where its metric or optimizer was created, or where a rate was last set."""
 
 
-class Whole(str, Enum):
-    """The kinds of op that stand for many of TensorFlow's."""
+class CompoundOp(str, Enum):
+    """A kind of recorded op that stands for many of TensorFlow's."""
 
     GRADIENT = "Gradient"
     ALL_REDUCE = "AllReduce"
@@ -402,12 +475,14 @@ OUTSIDE = -1
 
 
 class Op(BaseModel):
+    """One operation of a recorded step."""
+
     kind: str
     key: str
     """The same on all replicas and on both sides."""
     replica: int
-    """Within its process."""
-    spot: Spot
+    """Counts within the op's own process."""
+    location: Location
     call: int
     """The same for all ops that one call of the user's has led to."""
     inputs: list[int]
@@ -415,64 +490,77 @@ class Op(BaseModel):
     """Tensors have numbers, under which their profiles are saved."""
     names: list[str]
     """The variables that it reads or writes, or the names of results."""
+    in_own_metric: bool = False
+    """Whether it stands in the `update_state` of a metric class that the user has written."""
 
 
-class Draw(BaseModel):
-    place: Spot
-    layout: Layout
-    """The one that was used."""
+class RandomDraw(BaseModel):
+    """One random op of a step, as the replicas of one process have run it."""
+
+    location: Location
+    layout: DrawLayout
+    """The layout that was used."""
     shapes: list[list[int]]
-    """For each replica of this process that drew."""
+    """One for each replica that drew."""
     digests: list[int]
-    """Of what each would have drawn without the probe."""
+    """Of what each replica would have drawn without the probe."""
     repeated: bool
-    """Whether one replica made it several times, as in a loop."""
+    """Whether one replica made the draw several times, as in a loop."""
 
 
 class Stepped(Reply):
+    """The description of what a step has saved."""
+
     quantities: dict[str, Quantity]
-    draws: dict[str, Draw] = {}
+    draws: dict[str, RandomDraw] = {}
     ops: list[Op] = []
     is_complete: bool = True
     """A recorded step may raise, if it runs only as a graph."""
 
 
 class Inspect(Message):
-    """Describes the program's pieces. With a step, takes it eagerly and saves what each gives."""
+    """The request to describe the program's components.
+
+    With a `step`, that is taken eagerly, and each component's outputs are saved.
+    """
 
     step: TakeStep | None = None
 
 
-class Piece(BaseModel):
+class Component(BaseModel):
     """A layer, loss, metric, optimizer or schedule."""
 
-    sort: str
-    spot: Spot
+    category: str
+    location: Location
     settings: dict[str, Setting]
     """From `get_config`. Those of a part, such as a regulariser, have its name and a dot first."""
     variables: list[str] = []
-    """The keys of those that it holds itself."""
+    """The keys of the variables that it holds itself."""
     has_flat_labels: bool = False
     """Whether it is a loss whose labels have another rank than its predictions."""
 
 
 class Inspected(Reply):
-    pieces: dict[str, Piece]
+    """The program's components."""
+
+    components: dict[str, Component]
     """By a key that is the same on both sides."""
 
 
 class RunCallbacks(Message):
-    """Lets the callbacks act as `fit` would before a step, and saves the variables they change."""
+    """The request to call the callbacks as `fit` would before a step, and to save their changes."""
 
     state: str
-    own: dict[str, Scalar]
+    own_values: dict[str, Scalar]
     epoch: int
     step: int
     out: str
 
 
 class CallbacksRan(Reply):
+    """What came of calling the callbacks."""
+
     raised: dict[str, str]
-    """The error of each callback that raised. It takes no further part."""
-    set_at: dict[str, Spot] = {}
+    """The error of each callback that raised. Such a callback takes no further part."""
+    set_at: dict[str, Location] = {}
     """Where each variable was last assigned to."""

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 from distcheck.adapters.errors import BadProgram, CannotRun
 from distcheck.adapters.keras_fixes.support import applying
 from distcheck.adapters.message import Message
-from distcheck.adapters.probe import blame, child_processes, clues, programs, protocol
+from distcheck.adapters.probe import blame, child_processes, clues, programs, protocol, traits
 from distcheck.adapters.probe.drivers.driver import Driver
-from distcheck.adapters.probe.protocol import Failed, Reply
+from distcheck.adapters.probe.protocol import Failed, FailureKind, Reply
 from distcheck.adapters.probe.stages import Stages
 from distcheck.adapters.probe.steps import Steps
 from distcheck.adapters.probe.taps.installed import Taps
@@ -41,23 +41,22 @@ class Probe:
             child_processes.watch(self._refuse)
             with blame.running_the_program():
                 programs.run(stages)
-            self._finish(protocol.Ended(place=stages.place))
+            self._finish(protocol.Ended(location=stages.line))
         except BaseException as error:
             self._finish(self._failure(error))
 
     def _refuse(self, reason: str) -> NoReturn:
-        self._finish(Failed(text=reason, refused=True))
+        self._finish(Failed(text=reason, kind=FailureKind.REFUSED))
 
     def _finish(self, reply: Reply) -> NoReturn:
         self._reply(reply)
         os._exit(0)
 
     def _reply(self, reply: Reply) -> Message:
-        reply.noticed = self._taps.watch.noticed
-        reply.noticed.legacy_keras = _has_legacy_keras() and not self._had_legacy_keras
-        reply.noticed.keras_fixes = applying.in_force()
-        reply.noticed.keras = self._taps.keras.version()
-        reply.noticed.stages_passed = self._stages.count
+        reply.observed = self._taps.watch.observed
+        reply.observed.legacy_keras = _has_legacy_keras() and not self._had_legacy_keras
+        reply.observed.keras_fixes = applying.in_force()
+        reply.observed.keras = self._taps.keras.version()
         with contextlib.suppress(EOFError):
             return self._ask(reply)
         os._exit(0)
@@ -80,23 +79,24 @@ class Probe:
             gc.collect(1)
 
     def _failure(self, error: BaseException, again: Callable[[], Any] | None = None) -> Failed:
-        place = self._stages.place
+        place = self._stages.line
         if isinstance(error, CannotRun):
-            return Failed(text=str(error), refused=True)
+            return Failed(text=str(error), kind=FailureKind.REFUSED)
         if isinstance(error, BadProgram):
-            return Failed(text=f"{error} (at {place})", refused=True)
+            return Failed(text=f"{error} (at {place})", kind=FailureKind.REFUSED)
         text = blame.describe(error, place)
         if blame.is_ours(error):
             text = f"this is a fault of distcheck, whose own code raised {text}"
-            return Failed(text=f"{text} in {blame.our_line(error)}", refused=True, is_ours=True)
-        early = blame.passed_through(error, "_maybe_symbolic_build")
-        reply = Failed(text=text, exited=isinstance(error, SystemExit), at_first_batch=early)
+            return Failed(text=f"{text} in {blame.our_line(error)}", kind=FailureKind.OUR_FAULT)
+        kind = FailureKind.EXITED if isinstance(error, SystemExit) else FailureKind.RAISED
+        reply = Failed(text=text, kind=kind)
         if not (load := self._stages.load).baseline:
             # The processes of a cluster may be out of step by now.
             again = again if load.processes == 1 else None
             with contextlib.suppress(Exception):  # The program's error must not be lost for ours.
                 reply.clues = clues.gather(error, self._taps, again)
             reply.clues.last_line = clues.last_line(error)
+            reply.clues.traits = traits.of(error, text)
         return reply
 
 
@@ -106,7 +106,7 @@ def _answer(steps: Steps, request: Message) -> Reply:
             return steps.read_data(request)
         case protocol.WarmUp():
             return steps.warm_up(request)
-        case protocol.Rehearse():
+        case protocol.TraceInference():
             return steps.rehearse(request)
         case protocol.RunCallbacks():
             return steps.run_callbacks(request)

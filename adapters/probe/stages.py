@@ -12,7 +12,7 @@ from distcheck.adapters.probe.drivers.driver import Driver
 from distcheck.adapters.probe.protocol import Load
 from distcheck.adapters.probe.taps.installed import Taps
 from distcheck.adapters.user_code.frames import calling_line
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 
 TakeOver = Callable[[Callable[[], Driver]], NoReturn]
 """Makes a driver and serves it. It never returns, nor raises into the program, whose `finally`
@@ -22,9 +22,9 @@ might save or upload."""
 class Stages:
     def __init__(self, strategy: Any, taps: Taps, load: Load, take_over: TakeOver) -> None:
         self.strategy, self.taps, self.load, self._take_over = strategy, taps, load, take_over
-        self.place = load.file
+        self.line = Location(load.file)
         """The user's line to name when a fault has none of its own."""
-        self.spot = Spot()
+        self.spot = Location()
         """What gives `fit` its data: the call, or the `return` of a function that is written so."""
         self.again: Callable[[], Any] | None = None
         """Repeats the call that has failed."""
@@ -63,7 +63,7 @@ class Stages:
         self.take_over(make_driver)
 
     def refuse(self, reason: str) -> NoReturn:
-        self.place = calling_line() or self.place
+        self.line = calling_line() or self.line
         self.fail(BadProgram(reason))
 
     def pass_by(self, kept: Any, *keys: Hashable) -> None:

@@ -36,8 +36,8 @@ class Steps:
         self._holding = ""
         """The file whose state the variables now have, if any."""
 
-    def read_data(self, request: protocol.ReadData) -> protocol.Surveys:
-        streams: dict[str, protocol.Survey] = {}
+    def read_data(self, request: protocol.ReadData) -> protocol.DataRead:
+        streams: dict[str, protocol.DataPass] = {}
         cardinality = getattr(self._driver.data, "cardinality", 0)
         with contextlib.suppress(tf.errors.OpError):  # A dataset on a remote device cannot say.
             cardinality = cardinality() if callable(cardinality) else cardinality
@@ -62,11 +62,11 @@ class Steps:
 
         with blame.running_the_program():
             self._driver.read_data(read)
-        return protocol.Surveys(streams=streams)
+        return protocol.DataRead(streams=streams)
 
-    def _dataset(self, batch: protocol.Dealt) -> Any:
+    def _dataset(self, batch: protocol.ShardedBatch) -> Any:
         with blame.running_the_program():  # It goes through the subject's strategy.
-            return self._feeds[batch.stream].replay(batch.files, batch.deals, self._mine)
+            return self._feeds[batch.stream].replay(batch.files, batch.shards, self._mine)
 
     @contextlib.contextmanager
     def _stepping(self) -> Iterator[None]:
@@ -100,7 +100,7 @@ class Steps:
             schedules=[_sampled(schedule) for schedule in self._taps.keras.schedules()],
         )
 
-    def rehearse(self, request: protocol.Rehearse) -> protocol.Reply:
+    def rehearse(self, request: protocol.TraceInference) -> protocol.Reply:
         self._holding = ""
         for action in self._driver.stage.actions[1:]:
             with contextlib.suppress(Exception), self._stepping():
@@ -140,10 +140,12 @@ class Steps:
 
     def run_callbacks(self, request: protocol.RunCallbacks) -> protocol.CallbacksRan:
         with contextlib.closing(Archive(request.state)) as state:
-            self._enter(state, request.own)
+            self._enter(state, request.own_values)
             self._taps.seeds.reset(f"callbacks {request.epoch} {request.step}")
             ran = self._driver.run_callbacks(request.epoch, request.step)
-            now = ((f.key, f.read(), before) for f, before in self._values(state, request.own))
+            now = (
+                (f.key, f.read(), before) for f, before in self._values(state, request.own_values)
+            )
             self._save(request.out, ((key, new) for key, new, old in now if _moved(new, old)))
         ran.set_at = {found.key: found.set_at for found in self._variables.tracked if found.set_at}
         return ran
@@ -151,12 +153,12 @@ class Steps:
     def take_step(self, request: protocol.TakeStep) -> protocol.Stepped:
         taps, known = self._taps, len(self._variables.tracked)
         with contextlib.closing(Archive(request.state)) as state:
-            self._enter(state, request.own, request.action)
+            self._enter(state, request.own_values, request.action)
         self._private.restore(request.step)
         dataset = self._dataset(request.batch)
-        given = Archive(request.given) if request.given else None
-        taps.gradients.begin(given, taping=request.taping)
-        taps.draws.begin(request.batch.deals[0][self._mine], request.step, request.layouts)
+        given = Archive(request.given_gradients) if request.given_gradients else None
+        taps.gradients.begin(given, taping=request.with_tape_gradients)
+        taps.draws.begin(request.batch.shards[0][self._mine], request.step, request.layouts)
         try:
             if request.recording:
                 return self._record(request, dataset)
@@ -167,7 +169,7 @@ class Steps:
             if given:
                 given.close()
         if any(found.variable.trainable for found in self._variables.tracked[known:]):
-            taps.watch.mark(Fact.UNSEEN_VARIABLE)
+            taps.watch.mark(Fact.UNTRACKED_VARIABLE)
         self._private.note_step()
         quantities: dict[str, Quantity] = {}
         only = None if request.only is None else set(request.only)
@@ -192,7 +194,7 @@ class Steps:
             with pieces.recording() as outputs, eagerly():
                 self.take_step(step.model_copy(update={"only": []}))
             self._save(step.out, iter(outputs.items()))
-        return protocol.Inspected(pieces=pieces.described())
+        return protocol.Inspected(components=pieces.described())
 
     def _record(self, request: protocol.TakeStep, dataset: Any) -> protocol.Stepped:
         with self._taps.ops.recording() as recording, self._stepping():
@@ -203,7 +205,7 @@ class Steps:
     @contextlib.contextmanager
     def _manner(self, request: protocol.TakeStep) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if request.as_written:
+            if request.batch_norm_as_written:
                 stack.enter_context(eagerly())
                 stack.enter_context(self._taps.batch_norm.as_written())
             yield
@@ -216,7 +218,7 @@ class Steps:
             yield key, self._about(found, kind), arrays
         for found in self._variables.having(*(*SHARED, Kind.PRIVATE) if training else [Kind.STATE]):
             about = self._about(found, found.kind)
-            about.forced = found in gradients.forced
+            about.used_given_gradient = found in gradients.forced
             private = found.kind is Kind.PRIVATE
             if is_wanted(found.key):
                 yield found.key, about, self._private.changes(found) if private else found.read()
@@ -226,8 +228,8 @@ class Steps:
         for quantity, arrays, metric in reported:
             if metric is not None:
                 written = filter(None, map(self._variables.find, metric.variables))
-                quantity.made_of = [found.key for found in written]
-                quantity.spot = self._taps.watch.whereabouts.of(metric)
+                quantity.read_from = [found.key for found in written]
+                quantity.location = self._taps.watch.whereabouts.of(metric)
             labels[label := quantity.label] += 1
             quantity.label += f" #{labels[label]}" * (labels[label] > 1)
             yield f"{quantity.kind.value} {quantity.label}", quantity, arrays
@@ -236,7 +238,7 @@ class Steps:
         gradients = self._taps.gradients
         about = Quantity(kind=kind, label=found.label, variable=found.key)
         if (number := gradients.updated_by.get(found)) is not None and kind is Kind.WEIGHT:
-            about.spot = self._taps.watch.whereabouts.of(gradients.optimizers[number])
+            about.location = self._taps.watch.whereabouts.of(gradients.optimizers[number])
         return about
 
     def _rates(self) -> Iterator[Log]:
@@ -249,7 +251,7 @@ class Steps:
                 variable = self._variables.find(optimizer.learning_rate)
                 made = self._taps.watch.whereabouts.of(optimizer)
                 spot = (variable and variable.set_at) or made.at(made.argument or "learning_rate")
-                yield Log(Quantity(kind=Kind.RATE, label=label, spot=spot), [rate])
+                yield Log(Quantity(kind=Kind.RATE, label=label, location=spot), [rate])
 
 
 def _moved(copies: list[Array], before: Array) -> bool:

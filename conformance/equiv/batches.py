@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from distcheck.adapters.probe.protocol import Dealt, Rows, Survey
+from distcheck.adapters.probe.protocol import DataPass, ShardedBatch, Shards
 
 
 @dataclass(frozen=True)
 class Deal:
     name: str
-    rows: Callable[[list[int]], Rows]
+    rows: Callable[[list[int]], Shards]
     """From the number of rows that each replica drew."""
 
 
-def _cut(order: Any, sizes: list[int]) -> Rows:
+def _cut(order: Any, sizes: list[int]) -> Shards:
     return [part.tolist() for part in np.split(np.asarray(order, int), np.cumsum(sizes)[:-1])]
 
 
-def _even(sizes: list[int]) -> Rows:
+def _even(sizes: list[int]) -> Shards:
     each = max(sum(sizes) // len(sizes), 1)
     return _cut(np.arange(each * len(sizes)) % sum(sizes), [each] * len(sizes))
 
@@ -52,7 +52,7 @@ def alone(replica: int) -> Deal:
 def reordered(seed: int) -> Deal:
     """Each replica's own rows in another order, which changes rounding and nothing else."""
 
-    def rows(sizes: list[int]) -> Rows:
+    def rows(sizes: list[int]) -> Shards:
         generator = np.random.default_rng(seed)
         return [generator.permutation(part).astype(int).tolist() for part in DRAWN.rows(sizes)]
 
@@ -82,18 +82,18 @@ class Batch:
     def even(self) -> bool:
         return all(len(set(split)) == 1 for split in self.splits)
 
-    def dealt(self, deal: Deal, *, joined: bool) -> Dealt:
+    def dealt(self, deal: Deal, *, joined: bool) -> ShardedBatch:
         deals = [deal.rows(split) for split in self.splits]
         if joined:
             deals = [[[row for part in rows for row in part]] for rows in deals]
-        return Dealt(stream=self.stream, files=self.files, deals=deals)
+        return ShardedBatch(stream=self.stream, files=self.files, shards=deals)
 
 
 def _evenness(sizes: list[int]) -> str:
     return "empty" if not min(sizes) else "uneven" if len(set(sizes)) > 1 else "even"
 
 
-def _rows_in_order(surveys: list[Survey]) -> list[tuple[int, int]]:
+def _rows_in_order(surveys: list[DataPass]) -> list[tuple[int, int]]:
     digests, rows = [iter(survey.digests) for survey in surveys], []
     for step in zip(*(survey.sizes for survey in surveys), strict=False):
         parts = [(own, size) for own, sizes in zip(digests, step, strict=True) for size in sizes]
@@ -105,7 +105,7 @@ def _rows_in_order(surveys: list[Survey]) -> list[tuple[int, int]]:
 class Stream:
     """One side's training or validation data, from the surveys of its processes."""
 
-    def __init__(self, name: str, prefix: str, surveys: list[Survey]) -> None:
+    def __init__(self, name: str, prefix: str, surveys: list[DataPass]) -> None:
         self.ended, self.has_no_last = surveys[0].ended, surveys[0].has_no_last
         self.rows = _rows_in_order(surveys)
         """For each row, its replica and a number that equal rows share."""
@@ -114,7 +114,7 @@ class Stream:
         self.totals = [sum(sizes) for sizes in self.sizes]
         manners = [(_evenness(s), sum(s) < self.totals[0]) for s in self.sizes]
         counts = Counter(manners)
-        kept = [survey.kept for survey in surveys]
+        kept = [survey.saved for survey in surveys]
         self.batches = [
             Batch(
                 name,
@@ -133,7 +133,7 @@ class Stream:
 
     @classmethod
     def empty(cls, name: str) -> Stream:
-        return cls(name, "", [Survey()])
+        return cls(name, "", [DataPass()])
 
     def one_of_each(self) -> list[Batch]:
         """The first batch of each manner."""

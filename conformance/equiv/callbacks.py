@@ -6,7 +6,7 @@ import numpy as np
 
 from distcheck.adapters.probe.archive import Archive, Array
 from distcheck.adapters.probe.protocol import CallbacksRan, Failed, Kind, RunCallbacks
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.experiment import stored_rounding
 from distcheck.conformance.equiv.findings import Findings
 from distcheck.conformance.equiv.locating.places import Place
@@ -33,7 +33,7 @@ def run(pair: Pair, findings: Findings, epoch: int, step: int, number: int) -> N
         before = pair.state.get(key)[0]
         if before.shape or pair.variables[key].kind is Kind.WEIGHT:
             copies = [copy for archive in subject for copy in archive.get(key) or [before]]
-            value, spot = (baseline[0].get(key) or [before])[0], theirs.set_at.get(key, Spot())
+            value, spot = (baseline[0].get(key) or [before])[0], theirs.set_at.get(key, Location())
             _compare(pair, findings, key, copies, value, number, spot)
         else:  # It is a setting, such as a rate. The step shows whether it has the same effect.
             for side, archives in (pair.baseline, baseline), (pair.subject, subject):
@@ -56,7 +56,7 @@ def let_set_up(pair: Pair, side: Side, step: int) -> None:
 
 def _ask(pair: Pair, side: Side, epoch: int, step: int) -> tuple[CallbacksRan, list[Archive]]:
     state, out = str(pair.state.path), side.path()
-    request = RunCallbacks(state=state, own=side.own, epoch=epoch, step=step, out=out)
+    request = RunCallbacks(state=state, own_values=side.own, epoch=epoch, step=step, out=out)
     return side.ask(request, CallbacksRan)[0], side.archives(out)
 
 
@@ -67,7 +67,7 @@ def _compare(
     copies: list[Array],
     value: Array,
     number: int,
-    spot: Spot,
+    spot: Location,
 ) -> None:
     before, variable = wide(pair.state.get(key)[0]), pair.variables[key]
     changes, change = [wide(copy) - before for copy in copies], wide(value) - before

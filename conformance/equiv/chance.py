@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from distcheck.adapters.probe.protocol import Draw, Kind, Layout
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.probe.protocol import DrawLayout, Kind, RandomDraw
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.batches import reordered
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.outcomes import distance, size
@@ -23,7 +23,9 @@ def lay_out(experiment: Experiment) -> bool:
     rows, total = experiment.batch.sizes[0], sum(experiment.batch.sizes)
     for key in subject.keys() ^ baseline.keys():
         draw = subject.get(key) or baseline[key]
-        experiment.pair.baseline.noticed.chance["a draw that only one side makes"] = draw.place
+        experiment.pair.baseline.observed.randomness["a draw that only one side makes"] = (
+            draw.location
+        )
     telling = 0 < rows < total and experiment.pair.baseline.is_alone
     new = sorted(subject.keys() & baseline.keys() - layouts.keys()) if telling else []
     for key in new:
@@ -31,23 +33,23 @@ def lay_out(experiment: Experiment) -> bool:
     merged = [
         key
         for key in new
-        if layouts[key].manner == "rows" and subject[key].shapes[0][layouts[key].axes[0]] > rows
+        if layouts[key].kind == "rows" and subject[key].shapes[0][layouts[key].axes[0]] > rows
     ]
     for manner in ("rows", "tiles", "alike") if merged else ():
-        layouts |= {key: layouts[key].model_copy(update={"manner": manner}) for key in merged}
+        layouts |= {key: layouts[key].model_copy(update={"kind": manner}) for key in merged}
         if manner == "alike" or _rows_keep_their_draws(experiment):
             break
     return any(not layouts[key] == subject[key].layout == baseline[key].layout for key in new)
 
 
-def _by_shape(part: list[int], whole: list[int], rows: int, total: int) -> Layout:
+def _by_shape(part: list[int], whole: list[int], rows: int, total: int) -> DrawLayout:
     """`part` is the shape on a replica with `rows` rows, and `whole` that on the baseline."""
     axes = [axis for axis, (a, b) in enumerate(zip(part, whole, strict=True)) if a != b]
     if not axes:
-        return Layout(manner="shared")
+        return DrawLayout(kind="shared")
     each, rest = divmod(part[axes[0]], rows)
     by_rows = len(axes) == 1 and not rest and whole[axes[0]] == each * total
-    return Layout(manner="rows" if by_rows else "alike", axes=axes)
+    return DrawLayout(kind="rows" if by_rows else "alike", axes=axes)
 
 
 def _rows_keep_their_draws(experiment: Experiment) -> bool:
@@ -61,28 +63,28 @@ def _rows_keep_their_draws(experiment: Experiment) -> bool:
     return apart <= _SAME * whole
 
 
-def equal_on_replicas(experiment: Experiment) -> list[Draw]:
+def equal_on_replicas(experiment: Experiment) -> list[RandomDraw]:
     """The draws for rows that two replicas would really have made alike."""
     layouts = experiment.pair.layouts[experiment.action]
     return [
         draw
         for key, draw in experiment.subject().draws.items()
-        if key in layouts and layouts[key].manner != "shared" and has_twins(draw)
+        if key in layouts and layouts[key].kind != "shared" and has_twins(draw)
     ]
 
 
-def has_twins(draw: Draw) -> bool:
+def has_twins(draw: RandomDraw) -> bool:
     sizes = map(math.prod, draw.shapes)
     digests = [d for d, count in zip(draw.digests, sizes, strict=True) if count >= _TELLING_SIZE]
     return len(set(digests)) < len(digests)
 
 
-def not_by_row(experiment: Experiment) -> list[Spot]:
+def not_by_row(experiment: Experiment) -> list[Location]:
     """The places of draws in which different rows have had to share their numbers."""
     layouts = experiment.pair.layouts[experiment.action]
     return [
-        draw.place
+        draw.location
         for key, draw in experiment.baseline().draws.items()
         if key in layouts
-        and (layouts[key].manner == "alike" or (layouts[key].manner == "shared" and draw.repeated))
+        and (layouts[key].kind == "alike" or (layouts[key].kind == "shared" and draw.repeated))
     ]

@@ -11,7 +11,7 @@ from typing import get_args
 from distcheck.adapters.errors import NO_ROOM, CannotRun, SupervisorKilled
 from distcheck.adapters.probe.protocol import Ended, Stage
 from distcheck.adapters.user_code import scripts
-from distcheck.adapters.user_code.frames import Frame
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv import own_fixes, recurrence, summaries, trials
 from distcheck.conformance.equiv.incidents import Incidents, StartOver
 from distcheck.conformance.equiv.launching import Launcher
@@ -130,7 +130,7 @@ class Comparison:
             self._progress.doing("Setting the program up")
             set_up: SetUp | None = self._set_up(launcher, 1)
             while set_up and isinstance(stage := set_up.found, Stage):
-                report.stages.append(stage.place)
+                report.stages.append(str(stage.location))
                 self._stages.append(
                     self.stage_class(set_up, stage, request, report, self._progress)
                 )
@@ -143,13 +143,13 @@ class Comparison:
                     return
             if set_up and report.stages:  # The replicas have passed the earlier stages already.
                 self._stages[-1].check_the_loop(len(report.stages))
-            if set_up and report.stages and (places := set_up.found.noticed.leftovers):
-                where = ", ".join(places)
+            if set_up and report.stages and (places := set_up.found.observed.uncompared):
+                where = ", ".join(map(str, places))
                 report.leave_unchecked(f"what the replicas compute outside training (at {where})")
             if set_up and not report.stages:
                 raise CannotRun(
                     "it ends without calling `fit` or updating a weight. If it only defines "
-                    f"functions, name the one to check, as FILE:NAME (at {set_up.found.place})"
+                    f"functions, name the one to check, as FILE:NAME (at {set_up.found.location})"
                 )
 
     @contextlib.contextmanager
@@ -175,15 +175,15 @@ class Comparison:
         try:
             set_up = self._set_up(launcher, done + 1)
         except SideFailed as failure:
-            if failure.reply.refused:
+            if not failure.reply.is_the_programs:
                 report.leave_unchecked(f"stage {done + 1}")
                 raise
             raise _NoFurther(f"with its training cut short, {failure.explained()}") from None
         if done == STAGES and most is None and not isinstance(set_up.found, Ended):
-            report.leave_unchecked(f"the stages from {set_up.found.place} on")
+            report.leave_unchecked(f"the stages from {set_up.found.location} on")
             raise CannotRun(f"it has more than {STAGES} stages: give --stages N or --stages all")
         if isinstance(set_up.found, Stage):
-            self._progress.announce(f"Stage {done + 1} begins at {set_up.found.place}")
+            self._progress.announce(f"Stage {done + 1} begins at {set_up.found.location}")
         return set_up
 
     def _leave_the_rest(self, why: _NoFurther) -> None:
@@ -202,7 +202,7 @@ class Comparison:
         file = self._request.file
         with contextlib.suppress(SyntaxError):
             calls = scripts.calls_to({"fit"}, scripts.parse(file))
-            places = [str(Frame(file, line, "")) for line in range(len(scripts.lines(file)) + 1)]
+            places = [str(Location(file, line, "")) for line in range(len(scripts.lines(file)) + 1)]
             reached = [line for line, place in enumerate(places) if place in self._report.stages]
             below = sorted({call.lineno for call in calls if call.lineno > max(reached, default=0)})
             return [places[line] for line in below] if reached else []

@@ -61,5 +61,5 @@ class Control:
         raise CannotRun(
             f"its set-up is not the same each time it runs: {what} differs between two runs "
             f"{self._pair.baseline.setting}. It may depend on the clock or on the system's "
-            f"randomness. Give it a fixed seed, or none (at {self._pair.stage.place})"
+            f"randomness. Give it a fixed seed, or none (at {self._pair.stage.location})"
         )

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from distcheck.adapters.probe.protocol import LOGGED, Fact, Kind, key_of
+from distcheck.adapters.probe.protocol import LOGGED, Fact, FailureKind, Kind, key_of
 from distcheck.conformance.equiv.batches import (
     DRAWN,
     EVEN,
@@ -53,7 +53,7 @@ def diagnose(experiment: Experiment, keys: list[str]) -> list[Diagnosis]:
     except ShapesDiffer:
         found = []
     except SideFailed as failure:  # The program needs its own size of batch.
-        if failure.reply.is_ours:
+        if failure.reply.kind is FailureKind.OUR_FAULT:
             raise
         found = []
     return found or [Diagnosis("unexplained")]
@@ -72,7 +72,7 @@ class _Inquiry:
         self._kind = about.kind
         # Without an optimizer, the change of a weight is all there is to see of its gradient.
         self._descends = self._kind == Kind.GRADIENT or (
-            self._kind == Kind.WEIGHT and not about.forced
+            self._kind == Kind.WEIGHT and not about.used_given_gradient
         )
         clips = {Fact.CLIPS, Fact.OPTIMIZER_CLIPS} & experiment.pair.facts.keys()
         self._clips = self._kind == Kind.GRADIENT and bool(clips)

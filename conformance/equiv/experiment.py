@@ -15,10 +15,10 @@ from distcheck.adapters.probe.archive import Archive, Array
 from distcheck.adapters.probe.protocol import (
     SHARED,
     Action,
+    Component,
     Inspect,
     Inspected,
     Kind,
-    Piece,
     Quantity,
     Stepped,
     TakeStep,
@@ -124,7 +124,13 @@ class Experiment:
                 first.draws[key].digests += draw.digests
         archives, rows = side.archives(request.out), deal.rows(self.batch.sizes)
         return Outcome(
-            archives, first.quantities, first.draws, state, request.own, rows, self._combinations
+            archives,
+            first.quantities,
+            first.draws,
+            state,
+            request.own_values,
+            rows,
+            self._combinations,
         )
 
     def _request(self, side: Side, deal: Deal, state: Archive, given: Outcome | None) -> TakeStep:
@@ -132,13 +138,13 @@ class Experiment:
             action=self.action,
             batch=self.batch.dealt(deal, joined=side.is_alone),
             state=str(state.path),
-            own=side.own,
+            own_values=side.own,
             step=self.pair.steps_taken,
-            given=str(given.archives[0].path) if given else None,
-            taping=self._taping and state is self.state,
+            given_gradients=str(given.archives[0].path) if given else None,
+            with_tape_gradients=self._taping and state is self.state,
             layouts=self.pair.layouts[self.action],
             out=side.path(),
-            as_written=self.as_written and self.pair.synchronised,
+            batch_norm_as_written=self.as_written and self.pair.synchronised,
         )
 
     def flow(self, deal: Deal) -> Flow:
@@ -171,11 +177,11 @@ class Experiment:
             found.remove()
         return []
 
-    def inspect(self, side: Side, *, stepping: bool) -> tuple[dict[str, Piece], Archive | None]:
+    def inspect(self, side: Side, *, stepping: bool) -> tuple[dict[str, Component], Archive | None]:
         """Returns the program's pieces, and with `stepping`, what each gives in this step."""
         step = self._request(side, DRAWN, self.state, None) if stepping else None
         reply = side.ask(Inspect(step=step), Inspected)[0]
-        return reply.pieces, side.archives(step.out)[0] if step else None
+        return reply.components, side.archives(step.out)[0] if step else None
 
     def subject(self, deal: Deal = DRAWN) -> Outcome:
         return self._kept(self.pair.subject, deal)
@@ -280,7 +286,11 @@ class Experiment:
 
     def _follows_the_given_gradient(self) -> set[str]:
         baseline = self.baseline()
-        forced = {key for key in baseline.keys(Kind.WEIGHT) if baseline.quantities[key].forced}
+        forced = {
+            key
+            for key in baseline.keys(Kind.WEIGHT)
+            if baseline.quantities[key].used_given_gradient
+        }
         return forced.union(baseline.keys(Kind.OPTIMIZER) if forced else ())
 
     def _moves(self, keys: list[str], deal: Deal, state: Archive | None = None) -> dict[str, float]:
@@ -293,7 +303,7 @@ class Experiment:
 
     def _floor(self, key: str, norm: float) -> float:
         about, fine = self.about(key), _ROUNDINGS * _ROUNDOFF["float32"]
-        exact = about.kind in (Kind.RATE, Kind.OPTIMIZER) or about.forced
+        exact = about.kind in (Kind.RATE, Kind.OPTIMIZER) or about.used_given_gradient
         floor = norm * (fine if exact else max(fine, 2 * _ROUNDOFF[self.precision]))
         if about.kind is Kind.GRADIENT and self.baseline().value(key).ndim < 2:
             # A bias's gradient is added up row by row in the step's dtype. A matrix product is not.

@@ -10,7 +10,7 @@ import numpy as np
 
 from distcheck.adapters.probe.archive import Array
 from distcheck.adapters.probe.protocol import SHARED, Fact, Failed, Kind
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv import keras_faults, summaries
 from distcheck.conformance.equiv.causes import CAUSES, WARNINGS
 from distcheck.conformance.equiv.diagnosis import Diagnosis, diagnose, of_split
@@ -113,7 +113,9 @@ class Findings:
     ) -> Finding:
         warning = cause in WARNINGS and cause not in self._request.forbid
         allowed = warning or cause in self._request.allow
-        usual = remedy(cause, place.slip, is_keras_step=Fact.STOCK_STEP in self._pair.facts)
+        usual = remedy(
+            cause, place.slip, is_keras_step=Fact.BUILT_IN_TRAIN_STEP in self._pair.facts
+        )
         fields = {"title": CAUSES[cause], "allowed": allowed, "warning": warning} | details
         finding = Finding(cause=cause, affects=affects, stage=self._stage, **fields)  # type: ignore[arg-type]
         finding.fix = (fault and fault.remedy()) or usual
@@ -287,7 +289,7 @@ def _title(diagnosis: Diagnosis, kind: Kind, place: Place) -> str:
     return f"The {what} is {times:.3g} times too {'large' if diagnosis.factor > 1 else 'small'}"
 
 
-def _name_others(finding: Finding, spots: Iterable[Spot]) -> None:
+def _name_others(finding: Finding, spots: Iterable[Location]) -> None:
     for spot in spots:
         where, _ = sources.shown(spot, "")
         if (
@@ -325,7 +327,7 @@ def _groups(experiment: Experiment, keys: list[str]) -> list[list[str]]:
     for key in experiment.suspects():
         about = experiment.about(key)
         if about.kind == Kind.GRADIENT:
-            forced = experiment.about(about.variable).forced
+            forced = experiment.about(about.variable).used_given_gradient
             if not forced or len(experiment.subject().copies(key)) != 1:
                 spoilt.add(about.variable)
     no_slots = bool(spoilt)

@@ -12,7 +12,7 @@ import numpy as np
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.protocol import Fact
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.findings import Findings
 from distcheck.conformance.equiv.locating.places import of_a_fixed_divisor, said
@@ -25,7 +25,7 @@ def sizes_to_multiply(pair: Pair) -> list[int]:
         return [pair.baseline_streams["train"].totals[0]]
     # The batch is fixed, but a divisor may still be written as a product.
     share = sum(pair.streams["train"].batches[0].sizes) / pair.replicas
-    named = share in pair.baseline.noticed.factors
+    named = share in pair.baseline.observed.replica_factors
     return [int(share)] if named and pair.replicas > 1 and share.is_integer() else []
 
 
@@ -65,14 +65,18 @@ def warn_of_schedule(pair: Pair, findings: Findings) -> None:
         f"A step has {large} rows on the replicas and {small} on one, and the schedule takes as "
         f"many steps on both. So it lasts {large / small:.3g} times as many epochs."
     )
-    place = said(pair.facts.get(Fact.SCHEDULE, Spot()), "counts as many steps for a larger batch")
+    place = said(
+        pair.facts.get(Fact.SCHEDULE, Location()), "counts as many steps for a larger batch"
+    )
     findings.add("schedule", "training", place, evidence=[evidence])
 
 
 def check_divisor(experiment: Experiment, findings: Findings) -> None:
     """Is for sides that agree on the large batch: does the update stay the size that it was?"""
     small, large = _rows(pair := experiment.pair)
-    factors = [factor for factor, rows in pair.baseline.noticed.sums if rows in (None, large)]
+    factors = [
+        factor for factor, rows in pair.baseline.observed.summed_terms if rows in (None, large)
+    ]
     grown = f"the update is {large / small:.3g} times as large as on one replica with {small} rows."
     if any(math.isclose(factor * small, 1, rel_tol=1e-5) for factor in factors):
         evidence = f"The sum over all {large} rows is divided by {small}, so {grown}"
@@ -87,7 +91,7 @@ def check_divisor(experiment: Experiment, findings: Findings) -> None:
 
 def require_a_fair_comparison(pair: Pair, ratios: list[float], findings: Findings) -> None:
     """A divisor that grows with the batch, in a way that was not followed, looks like a fault."""
-    multiplies = bool(pair.baseline.noticed.factors)
+    multiplies = bool(pair.baseline.observed.replica_factors)
     lost = pair.grows and not multiplies
     short = len(pair.baseline_streams["train"].sizes) == 1 and multiplies
     smaller = ratios and math.isclose(float(np.median(ratios)) * pair.replicas, 1, rel_tol=0.05)
@@ -96,5 +100,5 @@ def require_a_fair_comparison(pair: Pair, ratios: list[float], findings: Finding
         raise CannotRun(
             "its batch grows with the replica count, and so it seems does the divisor of its loss. "
             "That is no fault, but one replica cannot be given the same. Fix the size for this "
-            f"check: GLOBAL_BATCH = {_rows(pair)[1]} (at {pair.stage.place})"
+            f"check: GLOBAL_BATCH = {_rows(pair)[1]} (at {pair.stage.location})"
         )

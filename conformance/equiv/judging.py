@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from distcheck.adapters.errors import CannotRun
-from distcheck.adapters.probe.protocol import LOGGED, Action, Fact, Kind, Rehearse
+from distcheck.adapters.probe.protocol import LOGGED, Action, Fact, Kind, TraceInference
 from distcheck.conformance.equiv import chance, keras_faults, summaries
 from distcheck.conformance.equiv.batches import DRAWN, Batch
 from distcheck.conformance.equiv.experiment import Experiment
@@ -42,7 +42,7 @@ class Judge:
                 pair.enter(changed(pair.state, path, lambda k, v: v / 4 if k in scales else v))
             experiment.close()
         if not self._repeated:  # The subject would be idle while the first step is judged.
-            pair.subject.tell_ahead(Rehearse(batch=batch.dealt(DRAWN, joined=False)))
+            pair.subject.tell_ahead(TraceInference(batch=batch.dealt(DRAWN, joined=False)))
         experiment.measure()
         self._measure_noise(experiment)
         self._look_at_draws(experiment, number)
@@ -79,7 +79,7 @@ class Judge:
             self._findings.add(
                 "overflow",
                 "training",
-                said(experiment.about(ruined).spot, does),
+                said(experiment.about(ruined).location, does),
                 keras_faults.known(self._pair, ["keras.loss_scaling"]),
                 step=number,
                 variable=name_of(experiment, ruined),
@@ -99,8 +99,8 @@ class Judge:
                 f"In {len(equal)} of the step's draws, two replicas get the very same numbers. "
                 "On one replica, each row has its own."
             )
-            place = said(equal[0].place, "draws the same numbers on every replica")
-            place = replace(place, others=tuple(draw.place for draw in equal if draw.place))
+            place = said(equal[0].location, "draws the same numbers on every replica")
+            place = replace(place, others=tuple(draw.location for draw in equal if draw.location))
             fault = keras_faults.known(self._pair, clauses)
             findings.add("equal-draws", "training", place, fault, step=number, evidence=[evidence])
 
@@ -113,7 +113,7 @@ class Judge:
             self._leave_out_the_unrepeatable(experiment)
         suspects = [key for key in suspects if key in experiment.gaps]
         confirmed = experiment.confirm(suspects)
-        if confirmed and self._pair.noticed.chance:
+        if confirmed and self._pair.observed.randomness:
             raise CannotRun(self._chance())
         differs = bool(confirmed or set(experiment.suspects()) - set(suspects))
         self.report_step(experiment, number, differs=differs)
@@ -131,19 +131,19 @@ class Judge:
         if broken:
             raise CannotRun(
                 f"its first step gives NaN or infinity in {alone.quantities[broken].label} even "
-                f"{self._pair.baseline.setting} (at {self._pair.stage.place})"
+                f"{self._pair.baseline.setting} (at {self._pair.stage.location})"
             )
 
     def _leave_out_the_unrepeatable(self, experiment: Experiment) -> None:
         moved = experiment.unrepeatable()
         if essential := [key for key in moved if experiment.about(key).kind not in LOGGED]:
-            if self._pair.noticed.chance:
+            if self._pair.observed.randomness:
                 raise CannotRun(self._chance())
             raise CannotRun(
                 f"{name_of(experiment, essential[0])} changes when the same step is taken "
                 "again from the same variables. It depends on randomness or state outside "
                 "TensorFlow's variables, such as Python's `random` or a counter "
-                f"(at {self._pair.stage.place})"
+                f"(at {self._pair.stage.location})"
             )
         for key in moved:
             about = experiment.about(key)
@@ -153,11 +153,11 @@ class Judge:
             del experiment.gaps[key]
 
     def _chance(self) -> str:
-        found = self._pair.noticed.chance
+        found = self._pair.observed.randomness
         sources = [name + f" (at {place})" * bool(place) for name, place in found.items()]
         return (
             f"the step draws random numbers from {', '.join(sources)}, which cannot be made the "
-            "same on both sides. Draw them in the dataset, or use tf.random.uniform or normal"
+            "same on both sides. RandomDraw them in the dataset, or use tf.random.uniform or normal"
         )
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from distcheck.adapters.keras_fixes.support.fix import OLDEST
 from distcheck.adapters.keras_fixes.support.names import IN_ENVIRONMENT
-from distcheck.adapters.probe.protocol import Fact, Failed, Kind
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.probe.protocol import Fact, Failed, Kind, Trait
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.config import deviations
 from distcheck.conformance.config.deviations import Deviation
 from distcheck.conformance.equiv.locating.places import Place
@@ -40,7 +39,7 @@ class KerasFault(NamedTuple):
     def place(self, pair: Pair) -> Place:
         """Of a failure, whose traceback has nothing of the user's."""
         part, _, argument = self.entry.at.partition(".")
-        spot = next((spot for name, spot in pair.stage.parts.items() if name == part), Spot())
+        spot = next((spot for name, spot in pair.stage.parts.items() if name == part), Location())
         return Place(spot.at(argument or spot.argument), "Keras cannot take this under a strategy")
 
 
@@ -52,11 +51,11 @@ def of_difference(
     `factor` is that of a wrong scale, or NaN if the replicas' value is not finite.
     """
     facts = pair.facts
-    stock, scalar = Fact.STOCK_STEP in facts, Fact.SCALAR_LOSS in facts
+    stock, scalar = Fact.BUILT_IN_TRAIN_STEP in facts, Fact.SCALAR_LOSS in facts
     scaled = cause.endswith("-scale") and math.isclose(factor, pair.replicas, rel_tol=0.03)
     empty = cause == "empty-replica" and math.isnan(factor)
     split = cause in ("uneven-batch", "empty-replica") and not math.isnan(factor)
-    in_keras = bool(place.spot.made) if place else stock
+    in_keras = bool(place.spot.creates) if place else stock
     weighted = cause == "per-replica-weights" and in_keras
     suspects = {
         "keras.clipping": cause == "clipping"
@@ -77,9 +76,8 @@ def of_difference(
 
 def of_failure(pair: Pair, reply: Failed) -> list[str]:
     """The same, for an exception that only the replicas raise."""
-    facts, early = pair.facts, reply.at_first_batch
-    message = reply.text
-    refused = "must specify an aggregation" in message  # By central storage.
+    facts, traits = pair.facts, reply.clues.traits
+    early, refused = Trait.FIRST_BATCH in traits, Trait.NO_AGGREGATION in traits
     firsts = [stream.totals[0] for stream in pair.baseline_streams.values() if stream.totals]
     suspects = {
         "keras.fit": early and pair.workers > 1,
@@ -89,11 +87,14 @@ def of_failure(pair: Pair, reply: Failed) -> list[str]:
         "keras.named_input": early and Fact.BOOL_INPUT in facts,
         "keras.indivisible_batch": early and any(rows % pair.replicas for rows in firsts),
         "keras.step_without_call": early and Fact.NO_CALL in facts,
-        "keras.moving_average": Fact.OVERWRITES_WITH_AVERAGE in facts and "merge_call" in message,
-        "keras.accumulation": Fact.ACCUMULATION in facts and ("merge_call" in message or refused),
-        "keras.dropout": refused and bool(re.search(r"calling (\w*Dropout|Gaussian\w+)", message)),
-        "keras.moving_statistics": refused and "calling BatchNormalization" in message,
-        "keras.steps_per_execution": Fact.STEPS_AT_ONCE in facts and "while" in message,
+        "keras.moving_average": Fact.OVERWRITES_WITH_AVERAGE in facts
+        and Trait.NESTED_MERGE in traits,
+        "keras.accumulation": Fact.ACCUMULATION in facts
+        and (Trait.NESTED_MERGE in traits or refused),
+        "keras.dropout": refused and Trait.IN_RANDOM_LAYER in traits,
+        "keras.moving_statistics": refused and Trait.IN_BATCH_NORM in traits,
+        "keras.steps_per_execution": Fact.STEPS_PER_EXECUTION in facts
+        and Trait.IN_GRAPH_LOOP in traits,
     }
     return [clause for clause, fits in suspects.items() if fits]
 
@@ -101,7 +102,7 @@ def of_failure(pair: Pair, reply: Failed) -> list[str]:
 def known(pair: Pair, clauses: list[str]) -> KerasFault | None:
     """The first of `clauses` that the installed Keras breaks."""
     subjects = {pair.subject_name, pair.description.base}
-    in_force = {IN_ENVIRONMENT: " ".join(pair.subject.noticed.keras_fixes)}
+    in_force = {IN_ENVIRONMENT: " ".join(pair.subject.observed.keras_fixes)}
     has_fixes = Version(pair.environment.get("keras", "0")).release >= OLDEST
     for clause in clauses:
         for entry in deviations.shipped():

@@ -11,7 +11,7 @@ import numpy as np
 
 from distcheck.adapters.probe import archive
 from distcheck.adapters.probe.archive import Archive, Array, distinct
-from distcheck.adapters.probe.protocol import SHARED, Draw, Kind, Quantity, Rows, Scalar
+from distcheck.adapters.probe.protocol import SHARED, Kind, Quantity, RandomDraw, Scalar, Shards
 
 PER_REPLICA = (Kind.RETURNED, Kind.PRIVATE)
 _SUMMED = (Kind.TAPE, Kind.TERM)
@@ -98,10 +98,10 @@ class Outcome:
     archives: list[Archive]
     """One for each process."""
     quantities: dict[str, Quantity]
-    draws: dict[str, Draw]
+    draws: dict[str, RandomDraw]
     start: Archive
     own: dict[str, Scalar]
-    rows: Rows
+    rows: Shards
     combinations: dict[str, str] = field(default_factory=dict)
     """How the values are combined of which each replica has its own."""
 

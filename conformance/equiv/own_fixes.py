@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv import recurrence
 from distcheck.conformance.equiv.locating import sources
 from distcheck.conformance.equiv.request import Request
@@ -19,7 +19,7 @@ _REMEDY = (
 
 
 def blame_where_due(
-    call: Spot, request: Request, report: Equivalence, compare: Callable[[Request], Equivalence]
+    call: Location, request: Request, report: Equivalence, compare: Callable[[Request], Equivalence]
 ) -> list[Finding]:
     """Compares without the call. Returns the findings that disappear, now pointing at the call."""
     findings = [finding for finding in report.findings if not finding.allowed]

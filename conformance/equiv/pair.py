@@ -6,9 +6,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from distcheck.adapters.probe.archive import Archive, Array
-from distcheck.adapters.probe.protocol import Action, Fact, Layout, Noticed, Stage, Variable
+from distcheck.adapters.probe.protocol import (
+    Action,
+    DrawLayout,
+    Fact,
+    Observations,
+    Stage,
+    Variable,
+)
 from distcheck.adapters.subjects.subject import Description
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.batches import Stream
 from distcheck.conformance.equiv.sides import Side
 
@@ -33,7 +40,7 @@ class Pair:
     """What the next step starts from."""
     steps_taken: int = 0
     synchronised: bool = False
-    layouts: dict[Action, dict[str, Layout]] = field(default_factory=lambda: defaultdict(dict))
+    layouts: dict[Action, dict[str, DrawLayout]] = field(default_factory=lambda: defaultdict(dict))
     left_out: set[str] = field(default_factory=set)
     """The logged values that do not even agree with themselves."""
 
@@ -56,12 +63,12 @@ class Pair:
         return ("on the replicas", "on one") if self.baseline.is_alone else ("now", "before")
 
     @property
-    def noticed(self) -> Noticed:
-        return self.baseline.noticed.joined(self.subject.noticed)
+    def observed(self) -> Observations:
+        return self.baseline.observed.joined(self.subject.observed)
 
     @property
-    def facts(self) -> dict[Fact, Spot]:
-        return self.noticed.facts
+    def facts(self) -> dict[Fact, Location]:
+        return self.observed.facts
 
     @property
     def grows(self) -> bool:
@@ -82,4 +89,4 @@ class Pair:
 
 
 def with_its_keras(environment: dict[str, str], side: Side) -> dict[str, str]:
-    return environment | ({"keras": side.noticed.keras} if side.noticed.keras else {})
+    return environment | ({"keras": side.observed.keras} if side.observed.keras else {})

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from distcheck.adapters.probe.protocol import Fact
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.batches import Stream
 from distcheck.conformance.equiv.locating.places import Place
 from distcheck.conformance.equiv.pair import Pair
@@ -52,8 +52,10 @@ def overlap(own: Stream, theirs: Stream) -> DataFault | None:
 
 def place_of(pair: Pair, fault: DataFault) -> Place:
     facts = pair.facts
-    if pair.stage.piped and Fact.SHARDS not in facts and not fault.loses:
-        return Place(facts.get(Fact.DATA_FUNCTION, Spot()), "this gives every worker all the rows")
+    if pair.stage.has_input_function and Fact.SHARDS not in facts and not fault.loses:
+        return Place(
+            facts.get(Fact.INPUT_FUNCTION, Location()), "this gives every worker all the rows"
+        )
     if fault.overlaps and Fact.UNSEEDED_SHUFFLE in facts:
         remark = "each worker shuffles in its own way before it takes its share"
         return Place(facts[Fact.UNSEEDED_SHUFFLE], remark, Slip.UNSEEDED)
@@ -68,9 +70,9 @@ def _rows(stream: Stream) -> str:
 
 def _is_down_to_batch_size(pair: Pair, own: Stream, theirs: Stream) -> bool:
     """Batches of another size drop another remainder, and `take` gets other rows of them."""
-    if not theirs.sizes or not (pair.grows or pair.stage.piped):
+    if not theirs.sizes or not (pair.grows or pair.stage.has_input_function):
         return False
     gap = abs(sum(theirs.totals) - sum(own.totals))
-    per_pipeline = pair.replicas // pair.workers if pair.stage.piped else 1
+    per_pipeline = pair.replicas // pair.workers if pair.stage.has_input_function else 1
     taken = len(theirs.sizes) == math.ceil(len(own.sizes) / per_pipeline)
     return taken or (len(set(own.totals)) == 1 and gap < max(theirs.totals))

@@ -15,7 +15,7 @@ _NOTES = {
 }
 _SWITCHED_OFF = {
     Fact.XLA: "XLA (jit_compile was switched off)",
-    Fact.STEPS_AT_ONCE: "steps_per_execution (it was tried once, and then set to 1)",
+    Fact.STEPS_PER_EXECUTION: "steps_per_execution (it was tried once, and then set to 1)",
     Fact.ONE_BATCH: "all batches but the first (they come from no tf.data.Dataset)",
     Fact.CALLBACKS_LEFT_OUT: "the callbacks (without a sandbox they could save or send)",
     Fact.TRAINS_IN_FUNCTION: "the fit inside the function (at {})",
@@ -28,19 +28,18 @@ _COARSE = 0.005
 def notes(pair: Pair) -> list[str]:
     stage = pair.stage
     found = [text.format(pair.facts[fact]) for fact, text in _NOTES.items() if fact in pair.facts]
-    if stage.ported:
+    if stage.wrapped_in_run:
         found.append(
-            f"The loop at {stage.place} has no strategy.run. Its step was checked as a replica "
+            f"The loop at {stage.location} has no strategy.run. Its step was checked as a replica "
             "would run it, so a finding is what to change before distributing it."
         )
-    if made := dict.fromkeys(pair.noticed.strategies):
+    if made := dict.fromkeys(pair.observed.strategies):
         found.append(f"{pair.subject_name} took the place of the program's {', '.join(made)}.")
     if stage.callbacks:
         found.append(f"These callbacks took part: {', '.join(stage.callbacks)}.")
-    if stage.held_back:
-        found.append(
-            f"These only save, log or stop, and were left out: {', '.join(stage.held_back)}."
-        )
+    if stage.skipped_callbacks:
+        skipped = ", ".join(stage.skipped_callbacks)
+        found.append(f"These only save, log or stop, and were left out: {skipped}.")
     if pair.grows:
         found.append(growth.note(pair))
     if strays := [variable.label for variable, _ in pair.strays.values()]:

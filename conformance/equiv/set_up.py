@@ -11,14 +11,14 @@ import numpy as np
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.archive import Archive
 from distcheck.adapters.probe.protocol import (
+    DataRead,
     Ended,
     Fact,
     Kind,
     Load,
     ReadData,
-    Rehearse,
     Stage,
-    Surveys,
+    TraceInference,
     Variable,
     WarmedUp,
     WarmUp,
@@ -64,7 +64,7 @@ class SetUp:
         self._pair.synchronised = self._load.synchronise
         self._pair.baseline_streams = self._read(self._baseline, self._request.limit)
         if not self._pair.baseline_streams["train"].batches:
-            raise CannotRun(f"its data has no batches (at {stage.place})")
+            raise CannotRun(f"its data has no batches (at {stage.location})")
         return self._pair
 
     def bring_up(self) -> None:
@@ -106,10 +106,10 @@ class SetUp:
         written = ours.schedules
         if sizes := growth.sizes_to_multiply(pair):
             ours.values.remove()
-            self._change(per_replica=sizes)
+            self._change(per_replica_batch_sizes=sizes)
             self._reload_baseline()
             ours = self._warm_up(self._baseline, first)()
-        self._baseline.tell_ahead(Rehearse(batch=first.dealt(DRAWN, joined=True)))
+        self._baseline.tell_ahead(TraceInference(batch=first.dealt(DRAWN, joined=True)))
         if not pair.stage.is_last and self._load.stage != self._request.stages:
             self._launcher.send_ahead(self._load.stage + 1)
         theirs = subject_warmed()
@@ -129,7 +129,7 @@ class SetUp:
 
     def run_to_the_end(self, stages: int) -> None:
         """Runs the script on the replicas, with one step in place of each of its stages."""
-        past = {"baseline": False, "enclose": self._enclose, "stage": stages + 1}
+        past = {"baseline": False, "whole_script_in_scope": self._enclose, "stage": stages + 1}
         side, _ = self._launcher.load(self._load.model_copy(update=past))
         self._launcher.end(side)
 
@@ -163,9 +163,9 @@ class SetUp:
         self._read(self._baseline, limit=1)
 
     def _first_load_of_subject(self) -> WorkerSide:
-        stage, constructed = self._pair.stage, bool(self._baseline.noticed.strategies)
+        stage, constructed = self._pair.stage, bool(self._baseline.observed.strategies)
         self._enclose = self._request.is_script and (
-            stage.ported or not constructed or self._request.enclose
+            stage.wrapped_in_run or not constructed or self._request.enclose
         )
         try:
             subject = self._reload_subject()
@@ -184,7 +184,7 @@ class SetUp:
         if not self._in_scope:
             raise CannotRun(
                 "its model is built in another thread or graph, which the strategy's scope does "
-                f"not reach (at {stage.place})"
+                f"not reach (at {stage.location})"
             )
         return subject
 
@@ -197,12 +197,14 @@ class SetUp:
         return self._subject
 
     def _for_the_subject(self) -> Load:
-        stage, own = self._pair.stage, {"baseline": False, "enclose": self._enclose}
-        return self._load.model_copy(update=own | {"site": stage.site, "port": stage.ported})
+        stage, own = self._pair.stage, {"baseline": False, "whole_script_in_scope": self._enclose}
+        return self._load.model_copy(
+            update=own | {"loop_start": stage.loop_start, "wrap_in_run": stage.wrapped_in_run}
+        )
 
     def _require_a_stage(self, found: Stage | Ended) -> Stage:
         if isinstance(found, Ended):
-            raise CannotRun(f"when it is run again, it ends before {self._pair.stage.place}")
+            raise CannotRun(f"when it is run again, it ends before {self._pair.stage.location}")
         return found
 
     def _require_a_second_run(self) -> None:
@@ -223,12 +225,12 @@ class SetUp:
                 first=request.steps,
                 limit=limit or max(LIMIT, request.steps),
                 seconds=None if limit else _READING_SECONDS,
-                digests=self._pair.stage.piped
+                digests=self._pair.stage.has_input_function
                 or bool(request.against or request.subject.ranks()[1:]),
             )
         )
         # Replicas read far more slowly than one, so they get the whole time.
-        replies = side.hear(Surveys, request.timeout or TIMEOUT)
+        replies = side.hear(DataRead, request.timeout or TIMEOUT)
         return {"train": Stream.empty("train")} | {  # `fit` may not even ask for a batch.
             name: Stream(name, prefix, [reply.streams[name] for reply in replies])
             for name in replies[0].streams

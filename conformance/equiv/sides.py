@@ -11,7 +11,7 @@ from typing import TypeVar
 from distcheck.adapters.errors import ProcessLost
 from distcheck.adapters.message import Message
 from distcheck.adapters.probe.archive import Archive
-from distcheck.adapters.probe.protocol import Failed, Noticed, Reply, Scalar
+from distcheck.adapters.probe.protocol import Failed, FailureKind, Observations, Reply, Scalar
 from distcheck.adapters.user_code.frames import of_dump, users_line
 from distcheck.conformance.equiv.incidents import stopped_by
 from distcheck.conformance.processes.sandbox.settings import Blocked
@@ -29,7 +29,7 @@ class Side(abc.ABC):
         self.is_alone = is_baseline
         """Whether it has no strategy, and takes the rows of all replicas as one batch."""
         self.usable = True
-        self.noticed = Noticed()
+        self.observed = Observations()
         self.own: dict[str, Scalar] = {}
         """The variables in which this side keeps its own values, such as its learning rate."""
 
@@ -74,7 +74,7 @@ class SideFailed(Exception):
     @property
     def is_the_subjects(self) -> bool:
         """Whether it can be a difference. That takes a baseline which does not fail."""
-        return not (self.side.is_baseline or self.reply.refused or self.blocked)
+        return self.reply.is_the_programs and not (self.side.is_baseline or self.blocked)
 
     @property
     def whereabouts(self) -> str:
@@ -88,7 +88,7 @@ class SideFailed(Exception):
 
     def explained(self) -> str:
         """Words it as the reason why there is no verdict."""
-        if self.reply.refused:
+        if not self.reply.is_the_programs:
             return str(self)
         return (
             stopped_by(self.blocked, self._what_it_did()) if self.blocked else self._what_it_did()
@@ -98,6 +98,6 @@ class SideFailed(Exception):
         if self.lost:
             where = f", even {self.side.setting}" if self.side.is_baseline else ""
             return f"{self}{where}. {self.advice}".strip() + f"\n{self.whereabouts}".rstrip()
-        if self.reply.exited:
+        if self.reply.kind is FailureKind.EXITED:
             return f"it exits early with {self}\n{self.log}".strip()
         return f"it raises {self}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.protocol import Action, Fact, Kind, Stage
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv import callbacks, growth, keras_faults, passes, remarks, summaries
 from distcheck.conformance.equiv.batch_norm import BatchNorm
 from distcheck.conformance.equiv.batches import Batch
@@ -53,7 +53,7 @@ class StageComparison:
         return self._findings.trials
 
     @property
-    def call_of_the_fixes(self) -> Spot | None:
+    def call_of_the_fixes(self) -> Location | None:
         """Where the program applies the Keras fixes itself, if it does."""
         return self._pair.facts.get(Fact.APPLIES_FIXES)
 
@@ -74,7 +74,7 @@ class StageComparison:
     def check_the_loop(self, stages: int) -> None:
         """Tries the Python around the step, which has been seen to run without a strategy."""
         pair = self._pair
-        if Fact.TOUCHES_PARTS not in pair.facts or self._findings.has("fails"):
+        if Fact.USES_PER_REPLICA_VALUES not in pair.facts or self._findings.has("fails"):
             return
         self._progress.doing("Running the rest of the loop")
         with self._failing_on_replicas("the script, after its step", 1):
@@ -83,7 +83,7 @@ class StageComparison:
             except SideFailed as failure:
                 if failure.is_the_subjects and not failure.lost:
                     raise
-                what = f"the rest of the loop at {pair.stage.place}, on the replicas ({failure})"
+                what = f"the rest of the loop at {pair.stage.location}, on the replicas ({failure})"
                 self._findings.leave_unchecked(what)
 
     def _bring_up(self) -> None:
@@ -128,7 +128,7 @@ class StageComparison:
         if pair.stage.trains and not self._moved:
             raise CannotRun(
                 f"no weight moved {pair.baseline.setting}, so there is no training to compare. "
-                f"If the learning rate starts at zero, raise --steps (at {pair.stage.place})"
+                f"If the learning rate starts at zero, raise --steps (at {pair.stage.location})"
             )
         if pair.stage.trains and self._finest > _COARSEST:
             raise CannotRun(
@@ -139,10 +139,10 @@ class StageComparison:
                 f"its step changes {', '.join(labels[:3])}, which cannot be compared: the sides "
                 "have it in different shapes, or the replicas' values do not combine to one's"
             )
-        if Fact.UNSEEN_VARIABLE in pair.facts:
+        if Fact.UNTRACKED_VARIABLE in pair.facts:
             raise CannotRun(
                 "its step makes or updates a variable that cannot be followed "
-                f"(at {pair.facts[Fact.UNSEEN_VARIABLE] or pair.stage.place})"
+                f"(at {pair.facts[Fact.UNTRACKED_VARIABLE] or pair.stage.location})"
             )
 
     @contextlib.contextmanager

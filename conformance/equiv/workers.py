@@ -70,9 +70,9 @@ class WorkerSide(Side):
         return [replies[rank] for rank in ranks]
 
     def _note(self, reply: Reply) -> None:
-        if reply.noticed.legacy_keras:
+        if reply.observed.legacy_keras:
             raise NeedsKeras2
-        self.noticed = reply.noticed.joined(self.noticed)
+        self.observed = reply.observed.joined(self.observed)
         blocked = self._blocked()
         if isinstance(reply, Failed):
             self._group.children.require_alive()
@@ -98,7 +98,10 @@ def _delivered(request: Message, host: Host) -> Message:
     """Copies the files that a request reads to another host. Returns it with their paths there."""
     fields = {name: value for name, value in request if value}
     changes: dict[str, object] = {
-        **{name: host.put(fields[name]) for name in fields.keys() & {"state", "given", "pickled"}},
+        **{
+            name: host.put(fields[name])
+            for name in fields.keys() & {"state", "given_gradients", "pickled"}
+        },
         **{name: host.path_of(fields[name]) for name in fields.keys() & {"out", "prefix"}},
     }
     if batch := fields.get("batch"):

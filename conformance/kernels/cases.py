@@ -11,6 +11,7 @@ import numpy as np
 from distcheck.adapters.errors import CannotRun, KernelFault, ProcessLost
 from distcheck.adapters.message import Message
 from distcheck.adapters.user_code import frames
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.processes.messages import Checked, Doing, Heading
 from distcheck.conformance.processes.stream import Stream
 from distcheck.reports.kernels.model import KernelResult
@@ -129,5 +130,5 @@ def raised(error: BaseException) -> KernelFault:
     return KernelFault(f"it raised {what}", outcome, at=_listed(frames.of_error(error)))
 
 
-def _listed(stack: list[frames.Frame]) -> str:
+def _listed(stack: list[Location]) -> str:
     return "\n".join(f"{f} in {f.function}" for f in frames.trail(stack)[-_MOST_FRAMES:])

@@ -110,8 +110,9 @@ def _record(check: Callable[[Trial], None], t: Trial, executor: modes.Eager) -> 
             check(t)
     except BaseException as error:
         lines = [
-            f"{Path(*Path(file).parts[-2:])}:{line}: {linecache.getline(file, line).strip()}"
-            for file, line, _ in frames.trail(frames.of_error(error))[-_MAX_FRAMES:]
+            f"{Path(*Path(frame.file).parts[-2:])}:{frame.line}: "
+            + linecache.getline(frame.file, frame.line).strip()
+            for frame in frames.trail(frames.of_error(error))[-_MAX_FRAMES:]
         ]
         message = str(error).strip()[:_MAX_MESSAGE]
         raised = Raised(type=type(error).__name__, message=message, frames=lines)

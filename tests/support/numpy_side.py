@@ -10,6 +10,7 @@ from distcheck.adapters.probe import archive
 from distcheck.adapters.probe.archive import Archive
 from distcheck.adapters.probe.protocol import Kind, Quantity, Stage, Stepped, Variable, key_of
 from distcheck.adapters.subjects.subject import Description, Subject
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.batches import Batch
 from distcheck.conformance.equiv.findings import Findings
 from distcheck.conformance.equiv.judging import Judge
@@ -65,19 +66,21 @@ class NumpySide(Side):
         self._program = program
 
     def ask(self, request, answer):
-        program, deal = self._program, request.batch.deals[0]
+        program, deal = self._program, request.batch.shards[0]
         kernel = _read(request.state, KERNEL)
         replicas = [Replica(kernel, rows, len(deal), sum(map(len, deal))) for rows in deal]
         taped = list(map(program.tape, replicas))
         applied = program.aggregate(list(map(program.change, taped)))
         gradient = key_of(Kind.GRADIENT, KERNEL, 1)
-        used = [_read(request.given, gradient)] if request.given else applied
+        used = [_read(request.given_gradients, gradient)] if request.given_gradients else applied
         about = {"label": "kernel", "variable": KERNEL}
         seen = {
             gradient: (Quantity(kind=Kind.GRADIENT, **about), archive.distinct(applied)),
             key_of(Kind.TAPE, KERNEL): (Quantity(kind=Kind.TAPE, **about), [sum(taped)]),
             KERNEL: (
-                Quantity(kind=Kind.WEIGHT, forced=bool(request.given), **about),
+                Quantity(
+                    kind=Kind.WEIGHT, used_given_gradient=bool(request.given_gradients), **about
+                ),
                 [kernel - 0.1 * part for part in used],
             ),
             "log loss": (Quantity(kind=Kind.LOG, label="loss"), [program.log(replicas)]),
@@ -95,7 +98,7 @@ def judged(folder, program, sizes):
     """Compares one step in which the replicas have so many rows each, and returns the report."""
     sides = [NumpySide(folder, program, is_baseline=alone) for alone in (False, True)]
     description = Description("mirrored", len(sizes), "", [], [], {})
-    pair = Pair(*sides, "numpy", description, Stage(place="here"))
+    pair = Pair(*sides, "numpy", description, Stage(location=Location("here")))
     pair.variables = {KERNEL: Variable(label="kernel", name="kernel", kind=Kind.WEIGHT)}
     archive.write(folder / "state", [(KERNEL, [np.float32([0.5, -1, 2, 0.3])])])
     pair.state = Archive(folder / "state")

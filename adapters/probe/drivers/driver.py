@@ -53,5 +53,5 @@ def numbers(
         if arrays[0].dtype.kind in "biufc":
             index = "".join(f"[{step!r}]" for step in path)
             name = f"[{logged_as!r}]" * bool(logged_as) + index
-            about = Quantity(kind=kind, label=label + index, logged_as=logged_as, made_of=[name])
+            about = Quantity(kind=kind, label=label + index, logged_as=logged_as, read_from=[name])
             yield Log(about, arrays)

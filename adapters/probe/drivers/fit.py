@@ -11,11 +11,11 @@ import tensorflow as tf
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe.drivers.callbacks import Callbacks
 from distcheck.adapters.probe.drivers.driver import Log, Read, numbers
-from distcheck.adapters.probe.protocol import Action, CallbacksRan, Fact, Kind, Part, Stage
+from distcheck.adapters.probe.protocol import Action, CallbacksRan, Fact, FitPart, Kind, Stage
 from distcheck.adapters.probe.stages import Stages
 from distcheck.adapters.probe.taps.data import is_piped
-from distcheck.adapters.user_code import spots
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code import expressions
+from distcheck.adapters.user_code.location import Location
 
 _FOR_SPEED = ("workers", "use_multiprocessing", "max_queue_size")
 
@@ -35,22 +35,22 @@ class Fit:
         self._steps_at_once = int(tf.convert_to_tensor(1 if at_once is None else at_once))
         self.data = arguments.get("x")
         self.stage = Stage(
-            place=stages.place,
+            location=stages.line,
             actions=["train", "evaluate", "predict"],
             in_scope=model.distribute_strategy is stages.strategy,
-            piped=is_piped(self.data),
+            has_input_function=is_piped(self.data),
             is_last=stages.is_single,
             state_is_model=True,
             epochs=arguments.get("epochs", 1) - arguments.get("initial_epoch", 0),
             callbacks=[type(callback).__name__ for callback in callbacks.taking_part],
-            held_back=[type(callback).__name__ for callback in callbacks.held_back],
+            skipped_callbacks=[type(callback).__name__ for callback in callbacks.held_back],
             parts=_parts(stages, model, self.data),
         )
         step, stock = type(model).train_step, self._keras.Model
         facts = {
-            Fact.STOCK_STEP: step is stock.train_step,
+            Fact.BUILT_IN_TRAIN_STEP: step is stock.train_step,
             Fact.NO_CALL: type(model).call is stock.call,
-            Fact.STEPS_AT_ONCE: self._steps_at_once > 1,
+            Fact.STEPS_PER_EXECUTION: self._steps_at_once > 1,
             Fact.GENERATOR: inspect.isgenerator(self.data),
             Fact.ACCUMULATION: getattr(model.optimizer, "gradient_accumulation_steps", None),
             Fact.OVERWRITES_WITH_AVERAGE: getattr(model.optimizer, "ema_overwrite_frequency", None),
@@ -140,7 +140,7 @@ class Fit:
         )
 
 
-def _parts(stages: Stages, model: Any, data: Any) -> dict[Part, Spot]:
+def _parts(stages: Stages, model: Any, data: Any) -> dict[FitPart, Location]:
     origins, call = stages.taps.origins, stages.spot
     compiled = origins.compilations.get(id(model))
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
@@ -149,9 +149,9 @@ def _parts(stages: Stages, model: Any, data: Any) -> dict[Part, Spot]:
         "fit": call,
         "data": call.at("x"),
         "batching": origins.batching_of(data) if in_batches else call.at("batch_size"),
-        "compile": next(iter(compiled.stack if compiled else []), Spot()),
+        "compile": next(iter(compiled.stack if compiled else []), Location()),
         "optimizer": stages.taps.watch.whereabouts.of(optimizer),
-        "train_step": spots.of_function(type(model).train_step),
+        "train_step": expressions.of_function(type(model).train_step),
     }
 
 

@@ -32,7 +32,9 @@ def train(function: Callable[..., Any], stages: Stages) -> None:
     if any(getattr(spec, "shape", None) == () for spec in specs):
         raise BadProgram(NOT_IN_BATCHES)
     if not (keras := stages.taps.keras.module_of(first)):
-        stage = Stage(place=stages.place, piped=piped, is_last=True, may_be_eager=True)
+        stage = Stage(
+            location=stages.line, has_input_function=piped, is_last=True, may_be_eager=True
+        )
         stages.take_over(lambda: _loop(stages, stage, first, _dataset(data, arguments)))
     if first.distribute_strategy is not strategy:
         raise BadProgram("its model is built outside the function, and so outside the scope")

@@ -12,14 +12,14 @@ import tensorflow as tf
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe.drivers.loop import Loop
 from distcheck.adapters.probe.finders.statements import ADVICE, Statements
-from distcheck.adapters.probe.protocol import Fact, Site, Stage
+from distcheck.adapters.probe.protocol import Fact, LoopStart, Stage
 from distcheck.adapters.probe.stages import Stages
 from distcheck.adapters.probe.taps.calls import Call, Calls
 from distcheck.adapters.probe.taps.data import Source, origin_of
 from distcheck.adapters.probe.taps.patching import Function
 
 
-def of_call(stages: Stages, tap: Calls, call: Call, site: Site) -> Loop:
+def of_call(stages: Stages, tap: Calls, call: Call, site: LoopStart) -> Loop:
     if call.behaviour.reads:
         raise BadProgram(f"it has no strategy, and reads its data inside a tf.function. {ADVICE}")
     if type(call.function) is not Function:
@@ -61,7 +61,7 @@ def _holds_rows(value: Any) -> bool:
 def _loop(
     stages: Stages,
     tap: Calls,
-    site: Site,
+    site: LoopStart,
     leaves: list[Any],
     step: Callable[[list[Any]], Any],
     *,
@@ -80,7 +80,7 @@ def _loop(
             return stages.strategy.run(on_a_replica, batches)
 
     take = tf.function(run, autograph=False) if traced else run
-    stage = Stage(place=stages.place, site=site, ported=True)
+    stage = Stage(location=stages.line, loop_start=site, wrapped_in_run=True)
     return Loop(stages.strategy, stages.taps, stage, datasets, lambda given: take(next(given)))
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe.drivers.loop import Loop
 from distcheck.adapters.probe.finders.statements import Statements
-from distcheck.adapters.probe.protocol import Fact, Site, Stage
+from distcheck.adapters.probe.protocol import Fact, LoopStart, Stage
 from distcheck.adapters.probe.stages import Stages
 from distcheck.adapters.probe.taps.calls import Call, Calls
 from distcheck.adapters.probe.taps.data import Source, is_piped, origin_of, sources_in
@@ -18,7 +18,7 @@ from distcheck.adapters.probe.taps.data import Source, is_piped, origin_of, sour
 _HOW = "strategy.experimental_distribute_dataset or strategy.distribute_datasets_from_function"
 
 
-def of_calls(stages: Stages, tap: Calls, calls: list[Call], site: Site) -> Loop:
+def of_calls(stages: Stages, tap: Calls, calls: list[Call], site: LoopStart) -> Loop:
     found = [source for call in calls for source in call.sources]
     sources = _checked(stages, found, [leaf for call in calls for leaf in call.leaves])
     in_graph = any(call.behaviour.reads for call in calls)
@@ -50,9 +50,13 @@ def of_statements(stages: Stages, found: Statements) -> Loop:
     return _loop(stages, sources, found.site, play)
 
 
-def _loop(stages: Stages, sources: list[Source], site: Site, step: Callable[[Any], Any]) -> Loop:
+def _loop(
+    stages: Stages, sources: list[Source], site: LoopStart, step: Callable[[Any], Any]
+) -> Loop:
     datasets = [source.dataset for source in sources]
-    stage = Stage(place=stages.place, piped=any(map(is_piped, datasets)), site=site)
+    stage = Stage(
+        location=stages.line, has_input_function=any(map(is_piped, datasets)), loop_start=site
+    )
     return Loop(stages.strategy, stages.taps, stage, datasets, lambda given: step(next(given)))
 
 
@@ -85,7 +89,7 @@ def _checked(stages: Stages, found: list[Source | None], arguments: list[Any]) -
     watch, plain = stages.taps.watch, not all(source.is_distributed for source in sources)
     if plain:
         watch.mark(Fact.UNDISTRIBUTED)
-    if not sources or (plain and watch.noticed.strategies):
+    if not sources or (plain and watch.observed.strategies):
         raise BadProgram(
             f"what it passes to `strategy.run` is no batch from {_HOW}, so each replica would get "
             "all of it"

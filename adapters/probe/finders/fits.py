@@ -35,7 +35,7 @@ class FitFinder:
         arguments = _named(fit, model, args, kwargs)
         key = identity.of_fit(model, arguments)
         if key not in stages.passed and stages.next_is_wanted:
-            stages.place = users_line(stack()) or stages.place
+            stages.line = users_line(stack()) or stages.line
             callers = (frame for frame in live() if frame.f_locals.get("self") is not model)
             stages.spot = next(iter(users_stack(callers)), stages.spot)
             stages.taps.variables.untrained.clear()

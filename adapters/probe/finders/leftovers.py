@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from distcheck.adapters.probe.taps.calls import Call
 from distcheck.adapters.probe.taps.watch import Watch
+from distcheck.adapters.user_code.location import Location
 
 
 class Leftovers:
@@ -14,13 +15,13 @@ class Leftovers:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
         self._identities: dict[int, Hashable] = {}
-        self._places: dict[Hashable, str] = {}
+        self._places: dict[Hashable, Location] = {}
         self._compared: set[Hashable] = set()
 
     def note(self, call: Call, identity: Hashable) -> None:
         self._identities[call.number] = identity
         if call.behaviour.spans_replicas and (call.sources or call.origins) and call.place.file:
-            self._places[identity] = str(call.place)
+            self._places[identity] = Location(call.place.file, call.place.line)
             self._publish()
 
     def take_out(self, step: list[Call]) -> None:
@@ -32,4 +33,4 @@ class Leftovers:
 
     def _publish(self) -> None:
         left = (place for key, place in self._places.items() if key not in self._compared)
-        self._watch.noticed.leftovers = list(dict.fromkeys(left))
+        self._watch.observed.uncompared = list(dict.fromkeys(left))

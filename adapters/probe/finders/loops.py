@@ -13,14 +13,15 @@ from distcheck.adapters.probe.drivers.driver import Driver
 from distcheck.adapters.probe.finders import handling, identity
 from distcheck.adapters.probe.finders.leftovers import Leftovers
 from distcheck.adapters.probe.finders.statements import NO_STEP, Statements, Tapes
-from distcheck.adapters.probe.protocol import Fact, Kind, Site
+from distcheck.adapters.probe.protocol import Fact, Kind, LoopStart
 from distcheck.adapters.probe.stages import Stages
 from distcheck.adapters.probe.taps import stand_ins
 from distcheck.adapters.probe.taps.calls import Behaviour, Call, Calls
 from distcheck.adapters.probe.taps.data import Data, distribute_on_the_baseline, label
 from distcheck.adapters.probe.taps.updates import Updates
 from distcheck.adapters.probe.taps.variables import Tracked
-from distcheck.adapters.user_code.frames import Frame, calling_line
+from distcheck.adapters.user_code.frames import calling_line
+from distcheck.adapters.user_code.location import Location
 
 _REMEMBERED_CALLS = 16
 
@@ -36,7 +37,7 @@ class _Passed(NamedTuple):
 
 class LoopFinder:
     def __init__(self, stages: Stages) -> None:
-        self._stages, self._taps, self._site = stages, stages.taps, stages.load.site
+        self._stages, self._taps, self._site = stages, stages.taps, stages.load.loop_start
         self._data = Data(self._is_looking)
         self._calls = Calls(
             stages.strategy, stages.taps.watch, self._data, self._is_looking, self._on_call
@@ -52,7 +53,7 @@ class LoopFinder:
         if stages.load.baseline:
             helper = stages.taps.one_device
             distribute_on_the_baseline(stages.strategy, helper, self._is_looking)
-        elif stages.load.enclose and stages.load.stage > 1:
+        elif stages.load.whole_script_in_scope and stages.load.stage > 1:
             stand_ins.for_mirrored_handles(self._is_looking)
 
     def _is_looking(self) -> bool:
@@ -67,15 +68,15 @@ class LoopFinder:
             return None
         return step, identity.of_what_trains(self._taps), len(self._rate_setters)
 
-    def _take_over(self, place: Frame, make_driver: Callable[[], Driver]) -> NoReturn:
-        self._stages.place = str(place) if place.file else self._stages.place
+    def _take_over(self, place: Location, make_driver: Callable[[], Driver]) -> NoReturn:
+        self._stages.line = place or self._stages.line
         self._stages.take_over(make_driver)
 
     # A step that is one or more calls.
 
     def _on_call(self, call: Call, proceed: Callable[[], Any]) -> Any:
         stages, site = self._stages, self._visit(call.place)
-        if stages.load.port and site == self._site:
+        if stages.load.wrap_in_run and site == self._site:
             self._take_over(call.place, lambda: ported.of_call(stages, self._calls, call, site))
         self.on_tape()
         own = identity.of_call(call)
@@ -97,16 +98,18 @@ class LoopFinder:
         if call.behaviour.updates or self._changes_state(call):
             if stages.next_is_wanted:
                 if handling.may_touch_parts(result):
-                    self._taps.watch.mark(Fact.TOUCHES_PARTS)
+                    self._taps.watch.mark(Fact.USES_PER_REPLICA_VALUES)
                 self._take_over(call.place, lambda: self._driver(call, site))
             stages.pass_by(_Passed(call, result, self._counters()), key, self._key(own))
             self._leftovers.take_out(replay.step_of(self._recent))
             self._hurry(call)
         return result
 
-    def _visit(self, place: Frame) -> Site:
+    def _visit(self, place: Location) -> LoopStart:
         self._visits[place.file, place.line] += 1
-        return Site(file=place.file, line=place.line, visit=self._visits[place.file, place.line])
+        return LoopStart(
+            location=Location(place.file, place.line), visit=self._visits[place.file, place.line]
+        )
 
     def _changes_state(self, call: Call) -> bool:
         """Whether it follows a training step to keep, say, a moving average of the weights."""
@@ -116,7 +119,7 @@ class LoopFinder:
         has_data = any(earlier.sources for earlier in replay.step_of(self._recent))
         return has_data and any(found.kind is Kind.STATE for found in call.behaviour.writes)
 
-    def _driver(self, call: Call, site: Site) -> Driver:
+    def _driver(self, call: Call, site: LoopStart) -> Driver:
         if call.behaviour.runs:
             return replay.of_calls(self._stages, self._calls, replay.step_of(self._recent), site)
         return ported.of_call(self._stages, self._calls, call, site)
@@ -154,7 +157,7 @@ class LoopFinder:
         self._tapes.note(self._data.draws)
         site, stages = self._site, self._stages
         if site and site.last_line and stages.next_is_wanted and (found := self._tapes.at(site)):
-            self._take_over_statements(found, port=stages.load.port)
+            self._take_over_statements(found, port=stages.load.wrap_in_run)
 
     def on_gradient(self) -> None:
         self._has_gradient |= self._is_looking()
@@ -164,7 +167,7 @@ class LoopFinder:
         if self._taps.watch.running:
             self._calls.note(Behaviour(writes={found}))
         elif found.name.endswith("learning_rate") and self._is_inline():
-            self._rate_setters.add(calling_line())
+            self._rate_setters.add(str(calling_line()))
 
     def on_update(self) -> bool:
         """Says whether the update is to be made. One without a gradient or data is set-up."""
@@ -186,7 +189,7 @@ class LoopFinder:
 
     def _update_inline(self, found: Statements | None) -> None:
         stages, calls = self._stages, self._same_batch()
-        key = self._key(found.place if found else calling_line())
+        key = self._key(found.place if found else str(calling_line()))
         if key not in stages.passed and stages.next_is_wanted:
             if not found:
                 stages.refuse(NO_STEP)

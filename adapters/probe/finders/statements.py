@@ -16,10 +16,11 @@ from types import FrameType
 from typing import Any
 
 from distcheck.adapters.errors import BadProgram
-from distcheck.adapters.probe.protocol import Site
+from distcheck.adapters.probe.protocol import LoopStart
 from distcheck.adapters.probe.taps.data import Source, sources_in
 from distcheck.adapters.user_code import scripts
-from distcheck.adapters.user_code.frames import Frame, is_users
+from distcheck.adapters.user_code.frames import is_users
+from distcheck.adapters.user_code.location import Location
 
 ADVICE = "Put the step in a function that takes the batch, and call that in a Python loop"
 NO_STEP = f"it updates its weights, and no step can be made out around that. {ADVICE}"
@@ -30,14 +31,14 @@ _parse = functools.cache(scripts.parse)
 
 @dataclass(frozen=True)
 class Statements:
-    site: Site
+    site: LoopStart
     body: list[ast.stmt]
     names: dict[str, Any]
     """All that they can see, as it was when the tape was opened."""
 
     @property
-    def place(self) -> Frame:
-        return Frame(self.site.file, self.body[0].lineno, "")
+    def place(self) -> Location:
+        return Location(self.site.location.file, self.body[0].lineno, "")
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class Statements:
     def compiled(self) -> Callable[[dict[str, Any]], None]:
         """Returns a function that runs them, with other values for some of their inputs."""
         try:
-            code = compile(ast.Module(self.body, []), self.site.file, "exec")
+            code = compile(ast.Module(self.body, []), self.site.location.file, "exec")
         except SyntaxError:  # They have a `return` or a `continue`.
             raise BadProgram(NO_STEP) from None
         return lambda inputs: exec(code, self.names | inputs)
@@ -68,7 +69,7 @@ class _Opening:
     """One of the user's frames, at a moment when it led to a tape."""
 
     frame: FrameType
-    site: Site
+    site: LoopStart
     names: dict[str, Any]
     draws: int
 
@@ -85,7 +86,7 @@ class Tapes:
         for frame, line in _users_frames():
             file = frame.f_code.co_filename
             self._visits[file, line] += 1
-            site = Site(file=file, line=line, visit=self._visits[file, line])
+            site = LoopStart(location=Location(file, line), visit=self._visits[file, line])
             self._latest.append(_Opening(frame, site, {**frame.f_globals, **frame.f_locals}, draws))
         kept = [opening for opening in self._openings if opening.draws == draws]
         self._openings = (kept + self._latest)[-_MOST_OPENINGS:]
@@ -101,7 +102,7 @@ class Tapes:
                     return found
         return None
 
-    def at(self, site: Site) -> Statements | None:
+    def at(self, site: LoopStart) -> Statements | None:
         """The statements that the other side has found, if the latest tape begins them."""
         wanted = site.model_copy(update={"last_line": None})
         found = (_between(o, site.last_line or 0) for o in self._latest if o.site == wanted)
@@ -116,9 +117,9 @@ def _users_frames() -> list[tuple[FrameType, int]]:
 def _between(opening: _Opening, last_line: int) -> Statements | None:
     """Later updates in the same block belong to the step too."""
     found = None
-    for node in ast.walk(_parse(opening.site.file)):  # The innermost block comes last.
+    for node in ast.walk(_parse(opening.site.location.file)):  # The innermost block comes last.
         for block in filter(None, (getattr(node, name, None) for name in ("body", "orelse"))):
-            first, last = _index(block, opening.site.line), _index(block, last_line)
+            first, last = _index(block, opening.site.location.line), _index(block, last_line)
             if first is not None and last is not None:
                 found = block, first, last
     if not found or found[1] > found[2]:

@@ -25,7 +25,8 @@ from distcheck.adapters.probe.taps.data import Data, Origin, Source, origin_of, 
 from distcheck.adapters.probe.taps.patching import Function, around
 from distcheck.adapters.probe.taps.variables import Tracked
 from distcheck.adapters.probe.taps.watch import Watch
-from distcheck.adapters.user_code.frames import Frame, is_users, stack
+from distcheck.adapters.user_code.frames import is_users, stack
+from distcheck.adapters.user_code.location import Location
 
 _numbers = itertools.count()
 
@@ -62,7 +63,7 @@ class Call:
     """A `tf.function`, or a method of the strategy."""
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    place: Frame
+    place: Location
     draws: int
     """How many batches the script had drawn by then."""
     behaviour: Behaviour = field(default_factory=Behaviour)
@@ -140,7 +141,7 @@ class Calls:
         """Functions for which `inlines` holds are traced anew, and draw `batches`."""
         is_eager, was_cut = (
             tf.config.functions_run_eagerly(),
-            Fact.LOOP_CUT in self._watch.noticed.facts,
+            Fact.LOOP_CUT in self._watch.observed.facts,
         )
         self._inlines = (lambda behaviour: False) if is_eager else inlines
         try:
@@ -214,7 +215,7 @@ class Calls:
     def _begin(self, function: Any, args: Any, kwargs: Any, proceed: Callable[[], Any]) -> Any:
         if not self._may_begin():
             return proceed()
-        place = next((f for f in reversed(stack()) if is_users(f.file)), Frame("", 0, ""))
+        place = next((f for f in reversed(stack()) if is_users(f.file)), Location("", 0, ""))
         call = Call(function, args, kwargs, place, self._data.draws)
 
         def recording() -> Any:

@@ -29,11 +29,11 @@ from tensorflow.python.ops import gen_stateless_random_ops_v2 as _stateless
 
 from distcheck.adapters.probe.archive import Array
 from distcheck.adapters.probe.noise import Distribution, noise
-from distcheck.adapters.probe.protocol import Draw, Layout, Rows
+from distcheck.adapters.probe.protocol import DrawLayout, RandomDraw, Shards
 from distcheck.adapters.probe.taps.patching import around, call_back
 from distcheck.adapters.probe.taps.seeds import OURS
 from distcheck.adapters.probe.taps.watch import Watch
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 
 _FOLLOWED: list[tuple[Any, str, str, Distribution]] = [
     (gen_random_ops, "random_uniform", "RandomUniform", "uniform"),
@@ -63,9 +63,9 @@ class Draws:
         self._watch, self._seed = watch, seed
         self._lock = threading.Lock()
         self._counts: weakref.WeakKeyDictionary[Any, Counter[Any]] = weakref.WeakKeyDictionary()
-        self._places: dict[str, Spot] = {}
+        self._places: dict[str, Location] = {}
         self._loaded: list[Any] = []
-        self._rows: Rows | None = None
+        self._rows: Shards | None = None
         self._worker_devices: list[str] = []
         self._devices: list[str] = []
         self._uniform = gen_random_ops.random_uniform
@@ -84,19 +84,21 @@ class Draws:
         devices = getattr(strategy.extended, "worker_devices", ())
         self._worker_devices = [_local_name(device) for device in devices]
 
-    def begin(self, rows: Rows, step: int, layouts: dict[str, Layout]) -> None:
+    def begin(self, rows: Shards, step: int, layouts: dict[str, DrawLayout]) -> None:
         """`rows` are those of this process's replicas."""
         self._rows, self._step, self._layouts = rows, step, layouts
-        self._made: dict[str, dict[int, list[tuple[Layout, list[int], int]]]] = defaultdict(dict)
+        self._made: dict[str, dict[int, list[tuple[DrawLayout, list[int], int]]]] = defaultdict(
+            dict
+        )
         self._counts.pop(self, None)
 
-    def end(self) -> dict[str, Draw]:
+    def end(self) -> dict[str, RandomDraw]:
         """Returns the step's draws. Until the next step begins, none is replaced."""
         self._rows, draws = None, {}
         for key, made in self._made.items():
             layouts, shapes, digests = zip(*(made[r][0] for r in sorted(made)), strict=True)
-            draws[key] = Draw(
-                place=self._places[key],
+            draws[key] = RandomDraw(
+                location=self._places[key],
                 layout=layouts[0],
                 shapes=list(shapes),
                 digests=list(digests),
@@ -154,7 +156,7 @@ class Draws:
             return drawn
         replica = replica_on(int(device))
         rows = self._rows[replica] if replica != _NO_REPLICA else []
-        usual = Layout(manner="rows" if rows and drawn.shape[:1] == (len(rows),) else "shared")
+        usual = DrawLayout(kind="rows" if rows and drawn.shape[:1] == (len(rows),) else "shared")
         layout = self._layouts.get(key, usual)
         with self._lock:
             made = layout, list(drawn.shape), zlib.crc32(drawn.tobytes())

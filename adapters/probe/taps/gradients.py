@@ -63,7 +63,7 @@ class Gradients:
             return rule(optimizer, *args, **kwargs)
         if not found:
             if len(args) > 1:
-                self._watch.mark(Fact.UNSEEN_VARIABLE)
+                self._watch.mark(Fact.UNTRACKED_VARIABLE)
             return rule(optimizer, *args, **kwargs)
         gradient = self._through(optimizer, found, id(args[1]), args[0])
         self._inside.rule = True  # A subclass may call its base class's rule.
@@ -131,7 +131,7 @@ class Gradients:
         if known and tf.is_tensor(target) and not tf.executing_eagerly():
             for number, (factor, term) in enumerate(_terms(target)):
                 if term.op.type == "Sum" and (shape := term.op.inputs[0].shape).rank:
-                    self._watch.noticed.sums.append((factor, shape[0]))
+                    self._watch.observed.summed_terms.append((factor, shape[0]))
                 parts[known[0][0], number] = [factor * tf.reduce_sum(tf.cast(term, tf.float32))]
         if parts:  # One call for all, since each takes long to trace.
             add = functools.partial(self._add, {key: len(part) for key, part in parts.items()})

@@ -59,7 +59,7 @@ class Taps:
         for tap in self.draws, self.ops:
             tap.follow(strategy, strategy.num_replicas_in_sync // load.processes)
         if load.baseline:
-            replica_count.install(self.watch, load.replicas, load.per_replica)
+            replica_count.install(self.watch, load.replicas, load.per_replica_batch_sizes)
 
     def classify_variables(self) -> None:
         self.variables.classify(self.keras.owners(), self.keras.variables)

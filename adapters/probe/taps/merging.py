@@ -10,8 +10,8 @@ from distcheck.adapters.probe.protocol import Fact
 from distcheck.adapters.probe.taps.patching import Function, around
 from distcheck.adapters.probe.taps.watch import Watch
 from distcheck.adapters.probe.taps.whereabouts import is_of_the_user, live
-from distcheck.adapters.user_code import spots
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code import expressions
+from distcheck.adapters.user_code.location import Location
 
 
 def install(watch: Watch) -> None:
@@ -29,16 +29,16 @@ def install(watch: Watch) -> None:
     around(mirrored_run._MirroredReplicaContext, "_merge_call", merge)
 
 
-def _inner_graph() -> tuple[Fact, Spot] | None:
+def _inner_graph() -> tuple[Fact, Location] | None:
     """Goes outwards to what has begun the graph. That may be Keras, and then there is no spot."""
     frames = live()
     if not any(frame.f_code.co_name == "func_graph_from_py_func" for frame in frames):
         return None
     for frame in frames:
         if isinstance(function := frame.f_locals.get("self"), Function):
-            return Fact.MERGES_IN_FUNCTION, spots.of_function(function)
+            return Fact.MERGES_IN_FUNCTION, expressions.of_function(function)
         if is_of_the_user(frame):
-            return Fact.MERGES_IN_BRANCH, spots.of_frame(frame)
+            return Fact.MERGES_IN_BRANCH, expressions.of_frame(frame)
         if "keras/" in frame.f_code.co_filename and not frame.f_code.co_name.endswith("cond"):
             break
-    return Fact.MERGES_IN_BRANCH, Spot()
+    return Fact.MERGES_IN_BRANCH, Location()

@@ -25,7 +25,7 @@ from tensorflow.python.util import nest
 
 from distcheck.adapters.probe.archive import Array
 from distcheck.adapters.probe.profiles import profile
-from distcheck.adapters.probe.protocol import OUTSIDE, Op, Whole
+from distcheck.adapters.probe.protocol import OUTSIDE, CompoundOp, Op
 from distcheck.adapters.probe.taps.patching import around, around_everywhere, eagerly, in_each_keras
 from distcheck.adapters.probe.taps.variables import Variables
 from distcheck.adapters.probe.taps.watch import Watch
@@ -95,13 +95,13 @@ class Ops:
         """Most comparisons find nothing, and are spared these wrappers."""
         self._is_installed = True
         strategy, replica = type(self._strategy), distribute_lib.ReplicaContextBase
-        self._as_one(tf.GradientTape, "gradient", Whole.GRADIENT, _argument(0, "target"))
-        self._as_one(replica, "all_reduce", Whole.ALL_REDUCE, _argument(1, "value"))
+        self._as_one(tf.GradientTape, "gradient", CompoundOp.GRADIENT, _argument(0, "target"))
+        self._as_one(replica, "all_reduce", CompoundOp.ALL_REDUCE, _argument(1, "value"))
         self._as_one(
-            tf.distribute.ReplicaContext, "all_gather", Whole.GATHER, _argument(0, "value")
+            tf.distribute.ReplicaContext, "all_gather", CompoundOp.GATHER, _argument(0, "value")
         )
-        self._as_one(strategy, "reduce", Whole.REDUCE, _argument(1, "value"))
-        self._as_one(strategy, "gather", Whole.GATHER, _argument(0, "value"))
+        self._as_one(strategy, "reduce", CompoundOp.REDUCE, _argument(1, "value"))
+        self._as_one(strategy, "gather", CompoundOp.GATHER, _argument(0, "value"))
         for cls, name in itertools.product(
             (BaseResourceVariable, DistributedVariable), _ASSIGNMENTS
         ):
@@ -163,11 +163,12 @@ class Ops:
             kind=kind,
             key=f"{sort} {self._recording.times[replica, sort]}",
             replica=replica,
-            spot=self._watch.whereabouts.here(frames),
+            location=self._watch.whereabouts.here(frames),
             call=zlib.crc32(repr(users).encode()),
             inputs=[self._recording.number(self._first_part(value)) for value in inputs],
             outputs=[self._recording.number(self._first_part(value)) for value in outputs],
             names=names,
+            in_own_metric=self._watch.whereabouts.here(frames).function == "update_state",
         )
         self._recording.ops.append(op)
 
@@ -183,14 +184,14 @@ class Ops:
         spread = isinstance(value, tf.distribute.DistributedValues)
         return self._strategy.experimental_local_results(value)[0] if spread else value
 
-    def _as_one(self, owner: Any, name: str, kind: Whole, given: Callable[..., Any]) -> None:
+    def _as_one(self, owner: Any, name: str, kind: CompoundOp, given: Callable[..., Any]) -> None:
         def call(original: Any, thing: Any, *args: Any, **kwargs: Any) -> Any:
             if not self._is_heeding():
                 return original(thing, *args, **kwargs)
             with self._paused():
                 result = original(thing, *args, **kwargs)
                 inputs, outputs = tf.nest.flatten(given(*args, **kwargs)), tf.nest.flatten(result)
-                if kind is Whole.GRADIENT:
+                if kind is CompoundOp.GRADIENT:
                     self._add(kind.value, inputs, outputs, [])
                 else:
                     for pair in zip(inputs, outputs, strict=False):
@@ -205,7 +206,7 @@ class Ops:
             return original(ys, xs, *args, **kwargs)
         with self._paused():
             zeros = [tf.zeros_like(x) for x in tf.nest.flatten(xs)]
-            self._add(Whole.GRADIENT.value, tf.nest.flatten(ys), zeros, [])
+            self._add(CompoundOp.GRADIENT.value, tf.nest.flatten(ys), zeros, [])
         return zeros
 
     def _write(self, original: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
@@ -213,7 +214,7 @@ class Ops:
         if not (found and self._is_heeding()):
             return original(variable, *args, **kwargs)
         with self._paused():
-            self._add(Whole.WRITE.value, [*args, *kwargs.values()][:1], [], [found.key])
+            self._add(CompoundOp.WRITE.value, [*args, *kwargs.values()][:1], [], [found.key])
             return original(variable, *args, **kwargs)
 
     def _apply(self, original: Any, optimizer: Any, grads: Any, *args: Any, **kwargs: Any) -> Any:
@@ -234,7 +235,7 @@ class Ops:
             known = [
                 (g, found.key) for g, weight in pairs if (found := self._variables.find(weight))
             ]
-            self._add(Whole.APPLY.value, [g for g, _ in known], [], [key for _, key in known])
+            self._add(CompoundOp.APPLY.value, [g for g, _ in known], [], [key for _, key in known])
             return update()
 
     def _run(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -247,7 +248,7 @@ class Ops:
             with self._paused():
                 found = nest.flatten_with_tuple_paths(results)
                 names = ["".join(f"[{step!r}]" for step in path) for path, _ in found]
-                self._add(Whole.RESULT.value, [value for _, value in found], [], names)
+                self._add(CompoundOp.RESULT.value, [value for _, value in found], [], names)
 
 
 def _argument(index: int, name: str) -> Callable[..., Any]:

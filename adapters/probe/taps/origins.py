@@ -12,8 +12,8 @@ from distcheck.adapters.probe.protocol import Fact
 from distcheck.adapters.probe.taps.patching import around, in_each_keras
 from distcheck.adapters.probe.taps.watch import Watch
 from distcheck.adapters.probe.taps.whereabouts import Origin, is_of_the_user, live, users_stack
-from distcheck.adapters.user_code import spots
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code import expressions
+from distcheck.adapters.user_code.location import Location
 
 _OF_COMPILE = ("loss", "metrics", "optimizer")
 
@@ -25,7 +25,7 @@ class Origins:
         """By the id of the model, the latest last."""
         self.distributing: set[tuple[str, str]] = set()
         """The file and the name of each function of the user's that enters a strategy's scope."""
-        self._batchings: dict[int, tuple[Any, Spot]] = {}
+        self._batchings: dict[int, tuple[Any, Location]] = {}
         in_each_keras(self._install)
         around(tf.data.Dataset, "batch", self._batch)
         around(tf.data.Dataset, "shuffle", self._shuffle)
@@ -93,8 +93,8 @@ class Origins:
         return original(strategy)
 
     def _distribute(self, original: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:
-        if spot := spots.of_function(args[0] if args else kwargs["dataset_fn"]):
-            self._watch.mark(Fact.DATA_FUNCTION, spot)
+        if spot := expressions.of_function(args[0] if args else kwargs["dataset_fn"]):
+            self._watch.mark(Fact.INPUT_FUNCTION, spot)
         return original(strategy, *args, **kwargs)
 
     def _batch(self, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -103,13 +103,13 @@ class Origins:
             self._batchings[id(dataset)] = dataset, spot.at("batch_size")
         return dataset
 
-    def batching_of(self, data: Any) -> Spot:
+    def batching_of(self, data: Any) -> Location:
         """The user's last call of `batch` that has led to a dataset."""
         while isinstance(data, tf.data.Dataset):
             if id(data) in self._batchings:
                 return self._batchings[id(data)][1]
             data = next(iter(data._inputs()), None)
-        return Spot()
+        return Location()
 
     def _shuffle(self, original: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         seed = args[1] if len(args) > 1 else kwargs.get("seed")
@@ -123,8 +123,8 @@ class Origins:
         return original(*args, **kwargs)
 
 
-def _direct_caller() -> Spot:
+def _direct_caller() -> Location:
     """The spot that has called a tapped function, if it is the user's."""
     frames = (frame for frame in live() if "/probe/taps/" not in frame.f_code.co_filename)
     frame = next(frames, None)
-    return spots.of_frame(frame) if frame and is_of_the_user(frame) else Spot()
+    return expressions.of_frame(frame) if frame and is_of_the_user(frame) else Location()

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from distcheck.adapters.probe.archive import Array, storable
-from distcheck.adapters.probe.protocol import Piece, Setting
+from distcheck.adapters.probe.protocol import Component, Setting
 from distcheck.adapters.probe.taps.patching import around, in_each_keras
 from distcheck.adapters.probe.taps.variables import Variables
 from distcheck.adapters.probe.taps.watch import Watch
@@ -70,11 +70,11 @@ class Pieces:
             keys[piece] = f"{sort} {counts[sort]}"
         return keys
 
-    def described(self) -> dict[str, Piece]:
+    def described(self) -> dict[str, Component]:
         return {
-            key: Piece(
-                sort=self._origins[piece].sort,
-                spot=self._origins[piece].spot,
+            key: Component(
+                category=self._origins[piece].sort,
+                location=self._origins[piece].spot,
                 settings=_settings(self._origins[piece].thing),
                 variables=self._own_variables(self._origins[piece].thing),
                 has_flat_labels=piece in self._flat_labels,

@@ -24,7 +24,7 @@ def install(watch: Watch, replicas: int, per_replica: list[int]) -> None:
     class Count(int):
         def __mul__(self, other: Any) -> Any:
             if type(other) in (int, float) and is_users(sys._getframe(1).f_code.co_filename):
-                watch.noticed.factors = sorted({other, *watch.noticed.factors})
+                watch.observed.replica_factors = sorted({other, *watch.observed.replica_factors})
                 return other * (replicas if other in per_replica else 1)
             return 1 * other
 

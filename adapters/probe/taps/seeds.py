@@ -48,7 +48,7 @@ class Seeds:
 
     def _next(self) -> int:
         """Is counted for each of the user's lines, since libraries ask more often on one side."""
-        line = calling_line()
+        line = str(calling_line())
         self._asked[line] += 1
         return zlib.crc32(f"{self._seed} {self._phase} {line} {self._asked[line]}".encode())
 

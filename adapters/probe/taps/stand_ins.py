@@ -117,7 +117,7 @@ def _hand_over(strategy: Any, watch: Watch) -> None:
     default = tf.distribute.get_strategy()  # It is made on first use, which must come before.
 
     def ours(cls: type, *args: Any, **kwargs: Any) -> Any:
-        watch.noticed.strategies.append(cls.__name__.removesuffix("V2"))
+        watch.observed.strategies.append(cls.__name__.removesuffix("V2"))
         return strategy
 
     base = tf.distribute.Strategy.__mro__[1]

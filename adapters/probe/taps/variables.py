@@ -23,7 +23,7 @@ from distcheck.adapters.probe.taps.patching import around
 from distcheck.adapters.probe.taps.watch import Watch
 from distcheck.adapters.probe.taps.whereabouts import users_stack
 from distcheck.adapters.user_code.frames import calling_line
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 
 _RANDOM_STATES = ("seed_generator_state", "StateVar")
 
@@ -36,10 +36,10 @@ class Tracked:
     """Is known once it has been classified."""
     made_at: str = ""
     """The user's line, if the variable has no name."""
-    stack: list[Spot] = field(default_factory=list)
+    stack: list[Location] = field(default_factory=list)
     """The user's frames when it was made, the innermost first."""
     in_scope: bool = False
-    set_at: Spot = field(default_factory=Spot)
+    set_at: Location = field(default_factory=Location)
     """The user's last assignment to it outside a step."""
     key: str = ""
     """The same on both sides, although names and the order of creation are not."""
@@ -108,7 +108,7 @@ class Variables:
             if (earlier := self._by_part.get(id(copy))) and earlier.variable is copy:
                 self.tracked.remove(earlier)
         found.parts += found.copies
-        found.made_at = calling_line() if found.name == "Variable" else ""
+        found.made_at = str(calling_line()) if found.name == "Variable" else ""
         found.stack, found.in_scope = users_stack(), tf.distribute.has_strategy()
         self.tracked.append(found)
         self._by_part.update({id(part): found for part in found.parts})

@@ -6,27 +6,27 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from distcheck.adapters.probe.protocol import Fact, Noticed
+from distcheck.adapters.probe.protocol import Fact, Observations
 from distcheck.adapters.probe.taps.patching import around
 from distcheck.adapters.probe.taps.whereabouts import Whereabouts
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 
 
 class Watch:
     def __init__(self) -> None:
-        self.noticed = Noticed()
+        self.observed = Observations()
         self.whereabouts = Whereabouts()
         self.stepping = False
         """Whether what now runs, or is traced, may be a training step."""
         self.running = False
         """Whether that is inside `strategy.run`."""
 
-    def mark(self, fact: Fact, spot: Spot | None = None) -> None:
-        if fact not in self.noticed.facts:
-            self.noticed.facts[fact] = self.whereabouts.here() if spot is None else spot
+    def mark(self, fact: Fact, spot: Location | None = None) -> None:
+        if fact not in self.observed.facts:
+            self.observed.facts[fact] = self.whereabouts.here() if spot is None else spot
 
     def mark_chance(self, source: str) -> None:
-        self.noticed.chance.setdefault(source, self.whereabouts.here())
+        self.observed.randomness.setdefault(source, self.whereabouts.here())
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:

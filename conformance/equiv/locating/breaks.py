@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from distcheck.adapters.probe.protocol import Whole
+from distcheck.adapters.probe.protocol import CompoundOp
 from distcheck.conformance.equiv.locating.flow import Node, Tensor, upstream
 
 DIVISIONS = ("RealDiv", "DivNoNan", "Div")
@@ -24,7 +24,7 @@ def first_breaks(ends: list[Tensor], rounding: float) -> list[Node]:
         return tensor.relation.error if tensor.relation and tensor.of_data else 0.0
 
     def is_off(tensor: Tensor) -> bool:
-        if tensor.maker and tensor.maker.op.kind == Whole.GRADIENT:
+        if tensor.maker and tensor.maker.op.kind == CompoundOp.GRADIENT:
             return True  # An empty replica can leave it right but for a factor.
         return tensor.of_data and (not tensor.relation or tensor.relation.error > rounding)
 
@@ -36,13 +36,13 @@ def first_breaks(ends: list[Tensor], rounding: float) -> list[Node]:
         return out <= rounding or (worst > rounding and not _JUMP * worst < out < math.inf)
 
     suspects = upstream(ends, is_off)
-    return [n for n in suspects if n.op.kind != Whole.GRADIENT and not explained(n)]
+    return [n for n in suspects if n.op.kind != CompoundOp.GRADIENT and not explained(n)]
 
 
 def is_certain(node: Node) -> bool:
     """It is not if other lines lead to it whose results have nothing to be compared with."""
     hidden = upstream(node.inputs, lambda tensor: tensor.of_data and not tensor.relation)
-    return all(other.op.spot.line in (0, node.op.spot.line) for other in hidden)
+    return all(other.op.location.line in (0, node.op.location.line) for other in hidden)
 
 
 def divisions_by_a_part(ends: list[Tensor]) -> list[Node]:
@@ -61,7 +61,7 @@ def local_mean_behind(node: Node) -> Node | None:
     """The mean over rows whose result an op has taken for that of the whole batch."""
     taken = node.inputs[1:] if node.op.kind in DIVISIONS else node.inputs
     reduced = upstream(taken, lambda tensor: tensor.of_data and not tensor.by_rows)
-    if any(earlier.op.kind == Whole.ALL_REDUCE for earlier in reduced):
+    if any(earlier.op.kind == CompoundOp.ALL_REDUCE for earlier in reduced):
         return None
     return next((n for n in reduced if n.op.kind == "Mean" and n.inputs[0].by_rows), None)
 
@@ -70,12 +70,14 @@ def first_bound(ends: list[Tensor]) -> Node | None:
     """The first op between the tape and the optimizer that is part of clipping."""
 
     def is_after_the_tape(tensor: Tensor) -> bool:
-        return bool(tensor.of_data and tensor.maker and tensor.maker.op.kind != Whole.GRADIENT)
+        return bool(tensor.of_data and tensor.maker and tensor.maker.op.kind != CompoundOp.GRADIENT)
 
     between = upstream(ends, is_after_the_tape)
     taped: set[Tensor] = set()
     for node in between:
-        if any(t in taped or (t.maker and t.maker.op.kind == Whole.GRADIENT) for t in node.inputs):
+        if any(
+            t in taped or (t.maker and t.maker.op.kind == CompoundOp.GRADIENT) for t in node.inputs
+        ):
             if node.op.kind in _BOUNDING:
                 return node
             taped.update(node.outputs)

@@ -10,10 +10,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from distcheck.adapters.probe.protocol import Whole
+from distcheck.adapters.probe.protocol import CompoundOp
 from distcheck.conformance.equiv.locating.flow import Flow, Node, Tensor
 
-_ADDING = ("Add", "AddV2", "AddN", "Sub", "Pack", "ConcatV2", "ReadVariableOp", Whole.GRADIENT)
+_ADDING = ("Add", "AddV2", "AddN", "Sub", "Pack", "ConcatV2", "ReadVariableOp", CompoundOp.GRADIENT)
 _TOLERANCE = 0.004
 
 
@@ -82,4 +82,4 @@ def wrong_terms(flow: Flow, ends: list[Tensor], rounding: float) -> list[Term]:
 def _added(term: Term, node: Node, total: Tensor) -> Term:
     """Every replica has all of a penalty. That becomes a fault where it joins the loss."""
     joins = total.of_data and not (term.is_right or term.of_data or term.culprit)
-    return replace(term, culprit=node) if joins and node.op.kind != Whole.GRADIENT else term
+    return replace(term, culprit=node) if joins and node.op.kind != CompoundOp.GRADIENT else term

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
-from distcheck.adapters.probe.protocol import Fact, Failed
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.probe.protocol import Fact, Failed, Trait
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.locating.places import Place, said
 from distcheck.conformance.equiv.pair import Pair
 from distcheck.conformance.equiv.remedies import Slip
-
-_OF_SCOPES = re.compile("scope|Strategy|colocate")
 
 
 class Failure(NamedTuple):
@@ -20,18 +17,18 @@ class Failure(NamedTuple):
 
 
 def recognise(pair: Pair, reply: Failed) -> Failure | None:
-    clues, facts = reply.clues, reply.noticed.facts
+    clues, facts = reply.clues, reply.observed.facts
     rows = [size for stream in pair.baseline_streams.values() for size in stream.totals[:1]]
     rows += [size for stream in pair.streams.values() for size in stream.totals[:1]]
-    if (spot := clues.outside_scope) and _OF_SCOPES.search(reply.text):
-        remark = f"this makes {spot.made} outside the scope"
+    if (spot := clues.outside_scope) and Trait.WRONG_SCOPE in clues.traits:
+        remark = f"this makes {spot.creates} outside the scope"
         return Failure(
             "A part is made outside the strategy's scope", Place(spot, remark, Slip.SCOPE)
         )
-    if spot := facts.get(Fact.MERGES_IN_FUNCTION, Spot()):
+    if spot := facts.get(Fact.MERGES_IN_FUNCTION, Location()):
         place = Place(spot, "the replicas must meet inside this", Slip.NESTED_FUNCTION)
         return Failure("The replicas cannot meet inside a nested tf.function", place)
-    if spot := facts.get(Fact.MERGES_IN_BRANCH, Spot()):
+    if spot := facts.get(Fact.MERGES_IN_BRANCH, Location()):
         place = Place(spot, "the replicas must meet inside this", Slip.BRANCH)
         return Failure("The replicas cannot meet inside a conditional or a loop", place)
     if spot := clues.stateful:
@@ -45,7 +42,7 @@ def recognise(pair: Pair, reply: Failed) -> Failure | None:
         does = "takes the first axis apart, of which each replica has only a part"
         place = said(clues.raised_at, does, Slip.FIRST_AXIS)
         return Failure("The first axis of the batch is not its rows", place)
-    if Fact.TOUCHES_PARTS in pair.facts and "PerReplica" in reply.text:
+    if Fact.USES_PER_REPLICA_VALUES in pair.facts and Trait.PER_REPLICA_VALUE in clues.traits:
         place = said(clues.raised_at, "is given a value for each replica", Slip.PARTS)
         return Failure("The replicas' values are taken for one tensor", place)
     if Fact.BUILDS_IN_STEP in facts and not pair.variables:

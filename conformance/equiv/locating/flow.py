@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from distcheck.adapters.probe.archive import Archive
-from distcheck.adapters.probe.protocol import OUTSIDE, Op, Whole
+from distcheck.adapters.probe.protocol import OUTSIDE, CompoundOp, Op
 from distcheck.conformance.equiv.locating.relations import Profile, Relation, relate
 
 _OF_SHAPE_ALONE = ("Shape", "ShapeN", "Size", "Rank")
@@ -88,7 +88,7 @@ class Flow:
             tensor = Tensor(node, relation, self._mass(number), op.names[0] if is_read else "")
             self._tensors[number] = tensor
             node.outputs.append(tensor)
-        if op.kind == Whole.WRITE:
+        if op.kind == CompoundOp.WRITE:
             self._written.setdefault(op.names[0], []).extend(inputs)
         self.nodes.append(node)
 
@@ -116,7 +116,7 @@ class Flow:
             return None
         return relate(parts, whole[0], self._replicas, self._rows)
 
-    def ends(self, kind: Whole, names: Iterable[str] | None) -> list[tuple[Node, Tensor]]:
+    def ends(self, kind: CompoundOp, names: Iterable[str] | None) -> list[tuple[Node, Tensor]]:
         """What is applied or written to these variables, or returned under these names, or all."""
         wanted = None if names is None else set(names)
         return [

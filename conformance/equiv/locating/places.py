@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 
-from distcheck.adapters.probe.protocol import LOGGED, Fact, Kind, Whole
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.probe.protocol import LOGGED, CompoundOp, Fact, Kind
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.batches import DRAWN, EVEN, Deal, repeated
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.locating import breaks, factors, products, sources
@@ -33,11 +33,11 @@ ROUNDING = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 
 @dataclass(frozen=True)
 class Place:
-    spot: Spot = field(default_factory=Spot)
+    spot: Location = field(default_factory=Location)
     remark: str = ""
     """What goes wrong there."""
     slip: Slip | None = None
-    others: tuple[Spot, ...] = ()
+    others: tuple[Location, ...] = ()
     """Where the same goes wrong too."""
     lead: str = ""
     """Without a spot: from where the user can look further."""
@@ -46,8 +46,8 @@ class Place:
         return bool(self.spot)
 
 
-def said(spot: Spot, does: str, slip: Slip | None = None) -> Place:
-    return Place(spot, f"{spot.made or 'this'} {does}", slip)
+def said(spot: Location, does: str, slip: Slip | None = None) -> Place:
+    return Place(spot, f"{spot.creates or 'this'} {does}", slip)
 
 
 def locate(experiment: Experiment, key: str, cause: str) -> Place:
@@ -59,9 +59,9 @@ def locate(experiment: Experiment, key: str, cause: str) -> Place:
         rows = min(experiment.batch.sizes)
         over = f"this replica's {rows} rows" if rows else "no rows, on an empty replica"
         does = f"takes its mean and variance over {over}"
-        return said(pair.facts.get(Fact.BATCH_NORM, Spot()), does)
-    if about.kind is Kind.BATCH_LOG and Fact.STOCK_STEP in pair.facts:
-        return said(about.spot, "is logged as the mean of the replicas' own results")
+        return said(pair.facts.get(Fact.BATCH_NORM, Location()), does)
+    if about.kind is Kind.BATCH_LOG and Fact.BUILT_IN_TRAIN_STEP in pair.facts:
+        return said(about.location, "is logged as the mean of the replicas' own results")
     search = _Search(experiment, key, cause)
     if cause in _OF_A_WRITE:
         return search.of_a_write()
@@ -71,7 +71,10 @@ def locate(experiment: Experiment, key: str, cause: str) -> Place:
 
 
 def _of_a_rate(experiment: Experiment, key: str) -> Place:
-    spot, theirs = experiment.subject().quantities[key].spot, experiment.subject().stored(key)[0]
+    spot, theirs = (
+        experiment.subject().quantities[key].location,
+        experiment.subject().stored(key)[0],
+    )
     rate = float(experiment.baseline().value(key))
     powers = (rate * experiment.pair.replicas**power for power in (-1, -0.5, 0.5, 1))
     if any(math.isclose(float(theirs), grown, rel_tol=1e-4) for grown in powers):
@@ -90,22 +93,24 @@ class _Search:
         """Returns the flow, and where the quantity comes out of it."""
         flow, about = self._experiment.flow(deal), self._about
         if about.kind is Kind.GRADIENT:
-            return flow, flow.ends(Whole.APPLY, [about.variable])
+            return flow, flow.ends(CompoundOp.APPLY, [about.variable])
         if about.kind is Kind.PREDICTION:
-            return flow, flow.ends(Whole.RESULT, None)
-        names = about.made_of if about.kind in LOGGED else [about.variable]
-        return flow, flow.ends(Whole.WRITE, names) or flow.ends(Whole.RESULT, names)[-1:]
+            return flow, flow.ends(CompoundOp.RESULT, None)
+        names = about.read_from if about.kind in LOGGED else [about.variable]
+        return flow, flow.ends(CompoundOp.WRITE, names) or flow.ends(CompoundOp.RESULT, names)[-1:]
 
     def of_a_write(self) -> Place:
         _, ends = self._record(EVEN)
-        spot = next((node.op.spot for node, _ in ends if node.op.kind != Whole.RESULT), Spot())
+        spot = next(
+            (node.op.location for node, _ in ends if node.op.kind != CompoundOp.RESULT), Location()
+        )
         return Place(spot, _OF_A_WRITE[self._cause].format(self._replicas))
 
     def of_clipping(self) -> Place:
         _, ends = self._record(EVEN)
         bound = breaks.first_bound([tensor for _, tensor in ends])
-        optimizer = self._experiment.pair.facts.get(Fact.OPTIMIZER_CLIPS, Spot())
-        spot = bound.op.spot if bound else optimizer
+        optimizer = self._experiment.pair.facts.get(Fact.OPTIMIZER_CLIPS, Location())
+        spot = bound.op.location if bound else optimizer
         return said(spot, "bounds each replica's part of the gradient, before they are added")
 
     def of_a_break(self) -> Place:
@@ -118,7 +123,7 @@ class _Search:
         if not found or not breaks.is_certain(found[0]):
             return Place()
         mean = found[0] if found[0].op.kind == "Mean" else breaks.local_mean_behind(found[0])
-        spot = (mean or found[0]).op.spot
+        spot = (mean or found[0]).op.location
         if does := _OF_A_BREAK.get(self._cause):
             return said(spot, does)
         rows, total = self._experiment.batch.sizes[0], sum(self._experiment.batch.sizes)
@@ -131,7 +136,10 @@ class _Search:
 
     def _of_a_factor(self, deal: Deal) -> Place:
         flow, ends = self._record(deal)
-        tensors, writes = [t for _, t in ends], [n for n, _ in ends if n.op.kind == Whole.WRITE]
+        tensors, writes = (
+            [t for _, t in ends],
+            [n for n, _ in ends if n.op.kind == CompoundOp.WRITE],
+        )
         if self._about.kind in LOGGED and (
             fed := _stored_ratio(writes) or self._fed_to_keras(writes)
         ):
@@ -139,7 +147,9 @@ class _Search:
         terms = factors.wrong_terms(flow, tensors, self._rounding)
         terms.sort(key=lambda term: term.of_data == (self._cause == "regularisation"))
         last = upstream(tensors, lambda tensor: not tensor.by_rows)
-        reductions = [node for node in last if node.op.kind == Whole.REDUCE and node.op.spot]
+        reductions = [
+            node for node in last if node.op.kind == CompoundOp.REDUCE and node.op.location
+        ]
         if terms and reductions and self._about.kind is Kind.RETURNED:
             terms = [replace(terms[0], culprit=reductions[-1])]
         places = [self._of_term(term) for term in terms if term.of_data == terms[0].of_data]
@@ -147,20 +157,22 @@ class _Search:
             lines = {(place.spot.file, place.spot.line): place.spot for place in reversed(places)}
             others = [spot for spot in lines.values() if spot != places[0].spot]
             return replace(places[0], others=tuple(reversed(others)))
-        if len({node.op.spot for node in writes}) == 1 and not terms:
+        if len({node.op.location for node in writes}) == 1 and not terms:
             does = "combines the replicas' values by the variable's aggregation"
-            return said(writes[0].op.spot, does, Slip.AGGREGATION)
+            return said(writes[0].op.location, does, Slip.AGGREGATION)
         return Place()
 
     def _fed_to_keras(self, writes: list[Node]) -> Place:
         """A metric of Keras's own is right, so it has been given the wrong thing."""
         if not writes or len({node.op.call for node in writes}) > 1:
             return Place()
-        given = [node for node in upstream(writes[0].inputs, _is_reduced) if node.op.spot]
-        spot = writes[0].op.spot
-        if spot.made or not spot:
-            own = [node for node in given if not node.op.spot.made]
-            return said(own[-1].op.spot if own else spot, "is a value for a whole replica's rows")
+        given = [node for node in upstream(writes[0].inputs, _is_reduced) if node.op.location]
+        spot = writes[0].op.location
+        if spot.creates or not spot:
+            own = [node for node in given if not node.op.location.creates]
+            return said(
+                own[-1].op.location if own else spot, "is a value for a whole replica's rows"
+            )
         inside = any(node.op.call == writes[0].op.call for node in given)
         return (
             said(spot, "gives the metric a value for a whole replica's rows") if inside else Place()
@@ -169,24 +181,26 @@ class _Search:
     def _of_term(self, term: factors.Term) -> Place:
         node, replicas = term.culprit, self._replicas
         assert node
-        if not node.op.spot:  # Keras has taken what the user's last op gave it for a mean.
+        if not node.op.location:  # Keras has taken what the user's last op gave it for a mean.
             given = [
-                n for n in upstream(node.inputs, _is_reduced) if n.op.spot and not n.op.spot.made
+                n
+                for n in upstream(node.inputs, _is_reduced)
+                if n.op.location and not n.op.location.creates
             ]
             does = f"is no mean over rows, and Keras divides it by the {replicas} replicas"
-            return said(given[-1].op.spot, does, Slip.DIVIDED_TWICE) if given else Place()
-        spot, kind = node.op.spot, node.op.kind
-        if kind == Whole.REDUCE:
+            return said(given[-1].op.location, does, Slip.DIVIDED_TWICE) if given else Place()
+        spot, kind = node.op.location, node.op.kind
+        if kind == CompoundOp.REDUCE:
             does = f"makes {term.factor:.3g} times one replica's value of the replicas' parts"
             return said(spot, does, Slip.REDUCTION)
-        if kind == Whole.ALL_REDUCE:
+        if kind == CompoundOp.ALL_REDUCE:
             return said(spot, "adds up parts that are then added again", Slip.ADDED_TWICE)
         if term.factor < 1:
             return said(spot, "divides what already has the right size", Slip.DIVIDED_TWICE)
         if not term.of_data:
             return Place(spot, f"each of the {replicas} replicas adds the whole penalty")
         slip = self._slip_of_a_divisor()
-        if kind == "Mean" and not spot.made:
+        if kind == "Mean" and not spot.creates:
             rows = max(sum(self._experiment.batch.sizes) // replicas, 1)
             mean = f"a mean over this replica's {rows} rows, which the {replicas} replicas then add"
             return Place(spot, mean, slip)
@@ -194,7 +208,7 @@ class _Search:
 
     def _slip_of_a_divisor(self) -> Slip | None:
         pair = self._experiment.pair
-        if Fact.STOCK_STEP in pair.facts or self._about.kind is not Kind.GRADIENT:
+        if Fact.BUILT_IN_TRAIN_STEP in pair.facts or self._about.kind is not Kind.GRADIENT:
             return None
         if pair.grows:
             return Slip.SHARE
@@ -205,10 +219,10 @@ def _stored_ratio(writes: list[Node]) -> Place:
     """A metric of the user's own keeps a quotient of two totals in a variable."""
     for write in writes:
         for node in upstream(write.inputs, _is_reduced):
-            is_inside = node.op.spot.function == write.op.spot.function == "update_state"
+            is_inside = node.op.in_own_metric and write.op.in_own_metric
             if is_inside and node.op.kind in breaks.DIVISIONS and _is_reduced(node.inputs[1]):
                 does = "stores each replica's own ratio, and reading it adds them up"
-                return said(write.op.spot, does, Slip.STORED_RATIO)
+                return said(write.op.location, does, Slip.STORED_RATIO)
     return Place()
 
 
@@ -219,11 +233,13 @@ def _is_reduced(tensor: Tensor) -> bool:
 def of_a_fixed_divisor(experiment: Experiment, divisor: int) -> Place:
     """Is for a batch that grows. Without a divisor, which is 1, the place is the sum over rows."""
     flow = experiment.flow(EVEN)
-    taped = [t for node in flow.nodes if node.op.kind == Whole.GRADIENT for t in node.inputs]
+    taped = [t for node in flow.nodes if node.op.kind == CompoundOp.GRADIENT for t in node.inputs]
     way = upstream(taped, _is_reduced)
     if divisor == 1:
         sums = [node for node in way if node.op.kind == "Sum" and node.inputs[0].by_rows]
-        return said(sums[0].op.spot, "adds up more rows as the batch grows") if sums else Place()
+        return (
+            said(sums[0].op.location, "adds up more rows as the batch grows") if sums else Place()
+        )
     for node in way:
         wanted = divisor if node.op.kind in breaks.DIVISIONS else 1 / divisor
         given = [tensor.mass for tensor in node.inputs if not tensor.of_data]
@@ -231,5 +247,5 @@ def of_a_fixed_divisor(experiment: Experiment, divisor: int) -> Place:
             math.isclose(mass, wanted, rel_tol=1e-5) for mass in given
         ):
             does = f"divides by {divisor}, which is one replica's share"
-            return said(node.op.spot, does, Slip.SHARE)
+            return said(node.op.location, does, Slip.SHARE)
     return Place()

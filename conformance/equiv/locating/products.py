@@ -9,12 +9,12 @@ import ast
 from collections import defaultdict
 
 from distcheck.adapters.user_code import scripts
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 
 _COUNT = "num_replicas_in_sync"
 
 
-def behind(use: Spot) -> Spot:
+def behind(use: Location) -> Location:
     """Follows the names on a line back through its file. It takes exactly one such expression."""
     nodes = scripts.nodes(use.file)
     values = _values(nodes)
@@ -27,10 +27,10 @@ def behind(use: Spot) -> Spot:
             found.setdefault(node.lineno, node)
         waiting += [*ast.iter_child_nodes(node), *values.pop(_name(node), [])]
     if len(found) != 1:
-        return Spot()
+        return Location()
     (one,) = found.values()
     extent = one.col_offset, one.end_lineno or 0, one.end_col_offset or 0
-    return Spot(use.file, one.lineno, extent=extent)
+    return Location(use.file, one.lineno, extent=extent)
 
 
 def _name(node: ast.AST) -> str:

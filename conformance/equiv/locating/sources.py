@@ -6,7 +6,7 @@ import ast
 from pathlib import Path
 
 from distcheck.adapters.user_code import notebooks, scripts
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.reports.equiv.model import Source, Where
 
 _AROUND = 3
@@ -16,7 +16,7 @@ _Extent = tuple[int, int, int, int]
 """The first line and byte, and the last line and the byte after it."""
 
 
-def shown(spot: Spot, remark: str) -> tuple[Where, Source | None]:
+def shown(spot: Location, remark: str) -> tuple[Where, Source | None]:
     """There is no source if the program has made the file itself."""
     lines = [line.rstrip("\r\n") for line in scripts.lines(spot.file)]
     if not 0 < spot.line <= len(lines):
@@ -50,7 +50,7 @@ def _characters(text: str, length: int) -> int:
     return len(text.encode(errors="replace")[:length].decode(errors="ignore"))
 
 
-def _extent(spot: Spot) -> _Extent | None:
+def _extent(spot: Location) -> _Extent | None:
     """Of a call, the argument that is meant or else the function's name."""
     nodes = scripts.nodes(spot.file)
     calls = [node for node in nodes if isinstance(node, ast.Call)]

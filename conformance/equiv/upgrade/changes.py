@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from distcheck.adapters.probe.archive import Archive
-from distcheck.adapters.probe.protocol import Piece, Setting
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.probe.protocol import Component, Setting
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.experiment import Experiment
 from distcheck.conformance.equiv.locating.places import ROUNDING, Place, said
 from distcheck.conformance.equiv.outcomes import distance, size, wide
@@ -40,7 +40,7 @@ class Pieces:
     def __init__(self, experiment: Experiment) -> None:
         pair = experiment.pair
         self._rounding = ROUNDING[experiment.precision]
-        self._other_keras = pair.baseline.noticed.keras[:2] != pair.subject.noticed.keras[:2]
+        self._other_keras = pair.baseline.observed.keras[:2] != pair.subject.observed.keras[:2]
         # The calls of several replicas would be mixed up. One replica is asked later.
         self._old, before = _inspect(experiment, "baseline", stepping=pair.replicas == 1)
         self._new, now = _inspect(experiment, "subject", stepping=pair.replicas == 1)
@@ -63,12 +63,12 @@ class Pieces:
 
     def of_a_setting(self, sort: str) -> Change | None:
         """The first piece of this sort whose settings differ."""
-        keys = (key for key, piece in self._new.items() if piece.sort == sort)
+        keys = (key for key, piece in self._new.items() if piece.category == sort)
         return next((self._change(key) for key in keys if self._other_settings(key)), None)
 
-    def at(self, spot: Spot) -> Change:
+    def at(self, spot: Location) -> Change:
         """What is known of the optimizer or the metric that is made there."""
-        keys = [key for key, piece in self._new.items() if spot and piece.spot == spot]
+        keys = [key for key, piece in self._new.items() if spot and piece.location == spot]
         return self._change(keys[0]) if keys else Change("unexplained", Place())
 
     def _change(self, key: str) -> Change:
@@ -84,14 +84,14 @@ class Pieces:
             remedy = f"To keep the old behaviour, pass {given}."
             if "hard_sigmoid" in [old for old, _ in settings.values()]:
                 known, remedy = f"{known} {_HARD_SIGMOID[0]}", _HARD_SIGMOID[1]
-            return Change("default", said(piece.spot, "is left to a default"), known, remedy)
+            return Change("default", said(piece.location, "is left to a default"), known, remedy)
         reason = ("", "")
         if self._other_keras and "hard_sigmoid" in piece.settings.values():
             reason = _HARD_SIGMOID
         elif self._other_keras and piece.has_flat_labels:
             reason = _FLAT_LABELS
         does = "gives another result for the same input"
-        return Change("computation", said(piece.spot, does), *reason)
+        return Change("computation", said(piece.location, does), *reason)
 
     def _other_settings(self, key: str) -> dict[str, tuple[Setting, Setting]]:
         old, new = (self._old[key].settings if key in self._old else {}), self._new[key].settings
@@ -107,7 +107,7 @@ class Pieces:
 
 def _inspect(
     experiment: Experiment, name: str, *, stepping: bool
-) -> tuple[dict[str, Piece], Archive | None]:
+) -> tuple[dict[str, Component], Archive | None]:
     side = getattr(experiment.pair, name)
     try:
         return experiment.inspect(side, stepping=stepping)

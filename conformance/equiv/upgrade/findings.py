@@ -82,16 +82,16 @@ def _behind(experiment: Experiment, key: str, pieces: Pieces) -> Change:
     about, suspects = experiment.about(key), [experiment.about(k) for k in experiment.suspects()]
     gradients_differ = any(suspect.kind is Kind.GRADIENT for suspect in suspects)
     weights = [experiment.about(k) for k in experiment.baseline().keys(Kind.WEIGHT)]
-    updated = [weight for weight in weights if weight.spot]
+    updated = [weight for weight in weights if weight.location]
     # With the same gradient, only the optimizer can make another update.
-    alike = not gradients_differ or all(weight.forced for weight in updated)
+    alike = not gradients_differ or all(weight.used_given_gradient for weight in updated)
     if about.kind in _OF_THE_OPTIMIZER and updated and (alike or about.kind is Kind.RATE):
         own = [w for w in updated if w.variable in about.variable] or updated
-        spot = experiment.subject().quantities[own[0].variable].spot
+        spot = experiment.subject().quantities[own[0].variable].location
         return pieces.of_a_setting("schedule") or pieces.at(spot)
     if first := pieces.of_the_outputs():
         return first
-    metric = experiment.subject().quantities.get(key, about).spot
+    metric = experiment.subject().quantities.get(key, about).location
     if about.kind in LOGGED and metric and "loss" not in about.logged_as:
         return pieces.at(metric)
     return pieces.of_a_setting("layer") or pieces.of_a_setting("loss") or _UNKNOWN

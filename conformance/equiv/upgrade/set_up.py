@@ -49,7 +49,7 @@ class BothSetUp(SetUp):
                     f"The step ran eagerly, as tf.function cannot trace it: {failure}"
                 )
                 return self.bring_up()
-            if failure.reply.refused or failure.blocked:
+            if not failure.reply.is_the_programs or failure.blocked:
                 raise
             raise CannotRun(
                 f"it fails under {pair.subject_name} in the old environment, so there is nothing "

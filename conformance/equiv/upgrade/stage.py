@@ -6,7 +6,7 @@ from collections import Counter
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.protocol import Fact, Inspect, Inspected, Kind
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv import chance
 from distcheck.conformance.equiv.batches import Stream
 from distcheck.conformance.equiv.experiment import Experiment
@@ -47,8 +47,10 @@ class UpgradeStage(StageComparison):
             findings.leave_unchecked("the input pipeline (it gives other rows, maybe by chance)")
         if starts := self._set_up.other_starts:
             first, *others = starts
-            pieces = self._pair.subject.ask(Inspect(), Inspected)[0].pieces.values()
-            spot = next((piece.spot for piece in pieces if first.key in piece.variables), Spot())
+            pieces = self._pair.subject.ask(Inspect(), Inspected)[0].components.values()
+            spot = next(
+                (piece.location for piece in pieces if first.key in piece.variables), Location()
+            )
             finding = findings.add(
                 "initial-values",
                 "training",

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from distcheck.adapters.probe.noise import noise
-from distcheck.adapters.probe.protocol import Layout
+from distcheck.adapters.probe.protocol import DrawLayout
 
 
 def draw(shape, rows, manner="rows", axis=0, distribution="uniform", dtype="float32", bounds=()):
-    layout = Layout(manner=manner, axes=[axis])
+    layout = DrawLayout(manner=manner, axes=[axis])
     return noise(distribution, np.zeros(shape, dtype), list(bounds), layout, rows, [1, 2])
 
 

@@ -30,11 +30,11 @@ def test_an_error_is_placed_at_the_last_line_that_is_no_librarys():
 def test_a_syntax_error_is_placed_in_its_own_file():
     with pytest.raises(SyntaxError) as raised:
         compile("\nx = (", "/home/me/train.py", "exec")
-    assert frames.users_line(frames.of_error(raised.value)) == "/home/me/train.py:2"
+    assert str(frames.users_line(frames.of_error(raised.value))) == "/home/me/train.py:2"
 
 
 def test_a_dump_gives_the_users_thread_without_the_machinery():
     stack = frames.of_dump(DUMP)
-    assert frames.users_line(stack) == "/home/me/train.py:7"
+    assert str(frames.users_line(stack)) == "/home/me/train.py:7"
     assert [frame.function for frame in frames.trail(stack)] == ["call", "step", "execute"]
     assert frames.of_dump("") == []

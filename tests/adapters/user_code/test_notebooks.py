@@ -6,7 +6,7 @@ import pytest
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.user_code import notebooks, scripts
-from distcheck.adapters.user_code.frames import Frame
+from distcheck.adapters.user_code.location import Location
 
 
 def saved(tmp_path, *sources, encoding="utf-8"):
@@ -67,7 +67,7 @@ def test_what_is_nested_too_deeply_is_refused(tmp_path):
 
 def test_a_place_is_a_cell_and_a_line(tmp_path):
     file = saved(tmp_path, "a = 1\nb = 2", "!ls\nc = 3", encoding="utf-8-sig")
-    assert str(Frame(file, 4, "")) == f"{file}, cell 3, line 2"
+    assert str(Location(file, 4, "")) == f"{file}, cell 3, line 2"
 
 
 @pytest.mark.parametrize("text", ["", "print(1)", "[]", "{}", '{"nbformat": 9}', '{"nbformat": 4}'])

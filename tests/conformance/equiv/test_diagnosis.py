@@ -7,7 +7,7 @@ import pytest
 from numpy_side import Program, judged
 
 from distcheck.adapters.errors import CannotRun
-from distcheck.adapters.probe.protocol import Survey
+from distcheck.adapters.probe.protocol import DataPass
 from distcheck.conformance.equiv.batches import Stream
 from distcheck.conformance.equiv.passes import overlap
 
@@ -82,7 +82,7 @@ def test_an_unrepeatable_gradient_is_named(tmp_path):
 
 def stream(*workers):
     """Each worker takes its rows one at a time."""
-    surveys = [Survey(sizes=[[1]] * len(rows), digests=list(rows)) for rows in workers]
+    surveys = [DataPass(sizes=[[1]] * len(rows), digests=list(rows)) for rows in workers]
     return Stream("train", "", surveys)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from distcheck.adapters.probe.profiles import profile
-from distcheck.adapters.user_code.spots import Spot
+from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.locating import products, sources
 from distcheck.conformance.equiv.locating.relations import Profile, relate
 
@@ -75,14 +75,14 @@ def test_nan_on_the_replicas_alone_does_not_correspond():
 def test_what_is_marked(tmp_path, newline, expression, argument, marked):
     (file := tmp_path / "s.py").write_text(f"import os\nß = {expression}\n", "utf-8", None, newline)
     start = len("ß = ".encode())
-    spot = Spot(str(file), 2, extent=(start, 2, start + len(expression.encode()))).at(argument)
+    spot = Location(str(file), 2, extent=(start, 2, start + len(expression.encode()))).at(argument)
     where, source = sources.shown(spot, "why")
     assert source.lines[where.line - source.first][slice(*source.columns)] == marked
 
 
 def test_a_line_beyond_the_file_is_named_without_its_source(tmp_path):
     (file := tmp_path / "s.py").write_text("import os\n")
-    where, source = sources.shown(Spot(str(file), 9), "why")
+    where, source = sources.shown(Location(str(file), 9), "why")
     assert (where.line, source) == (9, None)
 
 
@@ -99,4 +99,4 @@ def test_a_line_beyond_the_file_is_named_without_its_source(tmp_path):
 )
 def test_a_rate_is_followed_back_to_its_one_product_with_the_count(tmp_path, source, line):
     (file := tmp_path / "train.py").write_text(source)
-    assert products.behind(Spot(str(file), source.count("\n") + 1)).line == line
+    assert products.behind(Location(str(file), source.count("\n") + 1)).line == line
