@@ -23,10 +23,10 @@ from distcheck.conformance.equiv.request import (
     SUBJECT,
     TIMEOUT,
     Request,
-    locate,
-    synchronous,
+    address_of,
+    synchronous_subject,
 )
-from distcheck.conformance.equiv.upgrade.comparison import Upgrade
+from distcheck.conformance.equiv.upgrade import upgrade_comparison
 from distcheck.conformance.outputs.saving import Output, Outputs
 from distcheck.conformance.processes.interpreter import Interpreter
 from distcheck.reports.common.text import printable
@@ -109,8 +109,8 @@ class _Shown(Progress):
 
 
 def main(arguments: Namespace) -> int:
-    file, name = locate(arguments.program)
-    subject = synchronous(arguments.subject, arguments.replicas, gpu=arguments.gpu)
+    file, name = address_of(arguments.program)
+    subject = synchronous_subject(arguments.subject, arguments.replicas, gpu=arguments.gpu)
     request = Request(
         label=arguments.program,
         file=file,
@@ -138,7 +138,10 @@ def main(arguments: Namespace) -> int:
         [file, *(word.rpartition("=")[2] for word in request.arguments)],
     )
     console, progress = Console(highlight=False), _Shown()
-    comparison = (Upgrade if request.against else Comparison)(request, progress)
+    if request.against:
+        comparison = upgrade_comparison(request, progress)
+    else:
+        comparison = Comparison(request, progress)
 
     def show(report: Equivalence) -> None:
         if report.verdict != "unknown" or report.findings or report.steps:

@@ -1,1 +1,1 @@
-"""`equiv`'s judge: does a program train the same on N replicas as on one, and if not, why?"""
+"""`distcheck equiv`. Begin at `pipeline.py`, which tells where everything else is."""

@@ -12,7 +12,7 @@ from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.equiv.causes import allowable, forbiddable
 from distcheck.conformance.equiv.comparison import Comparison
-from distcheck.conformance.equiv.request import STEPS, SUBJECT, Request, synchronous
+from distcheck.conformance.equiv.request import STEPS, SUBJECT, Request, synchronous_subject
 from distcheck.reports.common.text import printable
 from distcheck.reports.equiv import terminal as equiv_terminal
 
@@ -46,8 +46,8 @@ def assert_equivalent(
     )
     try:
         allowed, forbidden = frozenset(map(allowable, allow)), frozenset(map(forbiddable, forbid))
-        file, name, pickled = _parcel(fn)
-        chosen = synchronous(subject, replicas)
+        file, name, pickled = _for_the_workers(fn)
+        chosen = synchronous_subject(subject, replicas)
         request = Request(
             label,
             file,
@@ -61,9 +61,7 @@ def assert_equivalent(
             network=network,
             sandbox=sandbox,
         )
-        report = Comparison(request).run()
-        if report.reason == "interrupted":
-            raise KeyboardInterrupt
+        report = Comparison(request).run_or_interrupt()
         if report.verdict == "unknown":
             raise CannotRun(report.reason)
     except CannotRun as error:
@@ -76,7 +74,7 @@ def assert_equivalent(
         )
 
 
-def _parcel(fn: Callable[..., Any]) -> tuple[str, str, bytes]:
+def _for_the_workers(fn: Callable[..., Any]) -> tuple[str, str, bytes]:
     """Returns a file and a name in it, or else the function itself as bytes."""
     # To import the main program would run it, and so this assertion, again.
     if inspect.isfunction(fn) and fn.__module__ != "__main__" and "<" not in fn.__qualname__:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 
 class Progress:
-    """Says nothing. The command has a subclass that does."""
+    """A display of progress that shows nothing. The command has a subclass that does."""
 
     def doing(self, phase: str) -> None:
-        """The next phase replaces it."""
+        """Names the present phase. The next phase replaces it."""
 
     def announce(self, news: str) -> None:
-        """It is to stay in view."""
+        """Shows a line that stays in view."""

@@ -1,28 +1,37 @@
-"""An exception, crash or hang of the replicas is a finding only if new processes have it too."""
+"""Tells whether a finding of one comparison has come back in another."""
 
 from __future__ import annotations
 
-from distcheck.reports.equiv.model import Equivalence, Finding
+from distcheck.conformance.equiv.causes import fails
+from distcheck.conformance.equiv.no_verdict import NoVerdict
+from distcheck.reports.equiv.model import Finding
 
 
-def failures(report: Equivalence) -> list[Finding]:
-    return [finding for finding in report.findings if finding.cause == "fails"]
+def is_a_failure(finding: Finding) -> bool:
+    return finding.cause == fails.CAUSE.id
 
 
-def keep_recurring(first_failures: list[Finding], second: Equivalence) -> None:
-    """Takes out of the second attempt's report each failure that the first attempt did not have.
+def is_same(one: Finding, other: Finding) -> bool:
+    if (one.stage, one.cause, one.affects) != (other.stage, other.cause, other.affects):
+        return False
+    if is_a_failure(one):  # It must be the very same error, at the same moment.
+        return one.evidence[:1] == other.evidence[:1]
+    return one.where == other.where or not (one.where and other.where)
 
-    A failure that only one attempt has had leaves a doubt, so it becomes the report's reason.
-    """
-    second_failures = failures(second)
-    in_both = set(map(_occasion, first_failures)) & set(map(_occasion, second_failures))
-    isolated = [f for f in first_failures + second_failures if _occasion(f) not in in_both]
-    second.findings = [finding for finding in second.findings if finding not in isolated]
-    if isolated and not second.reason:
-        what = " ".join(line.removesuffix(".") + "." for line in isolated[0].evidence)
-        second.reason = f"the replicas failed in one of two attempts. {what}".removesuffix(".")
+
+def isolated_failures(first: list[Finding], second: list[Finding]) -> list[Finding]:
+    """Returns the failures that only one of two attempts has had."""
+    failures = [list(filter(is_a_failure, attempt)) for attempt in (first, second)]
+    in_both = set(map(_occasion, failures[0])) & set(map(_occasion, failures[1]))
+    return [failure for each in failures for failure in each if _occasion(failure) not in in_both]
 
 
 def _occasion(failure: Finding) -> tuple[int, int | None, str]:
     """In a cluster, one fault can show as an exception this time and as a crash the next."""
     return failure.stage, failure.step, failure.affects
+
+
+def doubt(isolated: Finding) -> NoVerdict:
+    """A failure that has not come back is no finding, but it rules "equivalent" out."""
+    what = ". ".join(line.removesuffix(".") for line in isolated.evidence)
+    return NoVerdict("failure-did-not-recur", f"the replicas failed in one of two attempts. {what}")

@@ -19,7 +19,7 @@ STEPS = 5
 LIMIT = 2000
 TIMEOUT = 600.0
 STAGES = 10
-"""How many are checked, unless the user says."""
+"""How many stages are checked, unless the user says."""
 _MALLOC = (
     "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:"
     "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x100000000"
@@ -29,17 +29,20 @@ _MALLOC = (
 
 @dataclass(frozen=True)
 class Request:
+    """The program to compare, and all options."""
+
     label: str
+    """The program as the user has named it."""
     file: str
     name: str
     """A function in `file`. Without one, the file is a script."""
     subject: Subject
-    replicas: int | None
+    replicas: int | None = None
     steps: int = STEPS
     limit: int | None = None
     """How many batches to read. By default, a number and a time both limit it."""
     timeout: float | None = None
-    """In seconds. By default, the replicas' deadline follows from the time that one has needed."""
+    """In seconds. By default, the subject's deadline follows from the baseline's time."""
     seed: int = 0
     allow: frozenset[str] = frozenset()
     arguments: list[str] = field(default_factory=list)
@@ -47,13 +50,13 @@ class Request:
     """A function that has no name by which a worker could import it."""
     forbid: frozenset[str] = frozenset()
     stages: float | None = None
-    """How many to check, even if the sandbox is not whole. Infinite for all."""
-    enclose: bool = False
+    """How many stages to check, even if the sandbox is not whole. Infinite for all."""
+    whole_script_in_scope: bool = False
     """Whether all of a script runs in the subject's scope, even if it has a scope of its own."""
     trials: int = 3
     """How many rounds of remedies may be tried, each behind the failures of the last."""
     against: Interpreter | None = None
-    """With one, the baseline is the program under the same subject in that old environment."""
+    """An old environment. If given, the baseline is the program under the subject in there."""
     own_fixes: bool = True
     """Whether the program's own call of `keras_fixes.apply` has any effect."""
     sandbox: bool = True
@@ -79,7 +82,7 @@ class Request:
         return variables
 
 
-def locate(program: str) -> Address:
+def address_of(program: str) -> Address:
     """Returns the file and the function of `FILE[:NAME]`."""
     address = Address(program, "") if os.path.exists(program) else Address.parse(program)
     if address.name and not address.is_complete:
@@ -88,11 +91,11 @@ def locate(program: str) -> Address:
     if notebooks.is_notebook(file):
         if address.name:
             raise CannotRun(f"a notebook is run whole, so leave out :{address.name}")
-        notebooks.cells(file)  # One that cannot be read is refused at once.
+        notebooks.cells(file)  # A notebook that cannot be read is refused at once.
     return Address(file, address.name)
 
 
-def synchronous(name: str, replicas: int | None, *, gpu: bool = False) -> Subject:
+def synchronous_subject(name: str, replicas: int | None, *, gpu: bool = False) -> Subject:
     """Returns the subject, if it is one on which a program can be compared step by step."""
     find = Configuration.read().subject if may_be_declared(name) else resolve
     subject = find(name, replicas, gpu=gpu)

@@ -52,5 +52,6 @@ def _labelled(name: str, text: str) -> str:
 def _listed(heading: str, items: list[str]) -> list[str]:
     shown, rest = shorten(items, _MAX_ITEMS)
     lines = [f"- {sentence(item)}" for item in shown]
-    lines += [f"- and {len(rest):,} more, in the HTML report and the JSON file"] * bool(rest)
+    if rest:
+        lines.append(f"- and {len(rest):,} more, in the HTML report and the JSON file")
     return [f"### {heading}", "\n".join(lines)] if items else []

@@ -8,6 +8,37 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Affects = Literal["training", "predictions", "logs"]
+ReasonKind = Literal[
+    "interrupted",
+    "cannot-run",
+    "our-fault",
+    "blocked",
+    "program-fails",
+    "unsupported",
+    "no-training",
+    "not-repeatable",
+    "not-comparable",
+    "stage-not-reached",
+    "failure-did-not-recur",
+]
+"""Why there is no verdict. docs/equiv-json.md explains these, and the kinds below."""
+OmissionKind = Literal[
+    "stage",
+    "outside-training",
+    "inference",
+    "callback",
+    "batches",
+    "input-pipeline",
+    "value",
+    "random-draw",
+    "switched-off",
+    "precision",
+    "behind-allowed",
+]
+TrialChange = Literal[
+    "keras-fixes", "whole-script-in-scope", "synchronised-batch-norm", "without-own-keras-fixes"
+]
+TrialOutcome = Literal["gone", "still-there", "program-fails", "unknown"]
 
 
 class _Model(BaseModel):
@@ -15,7 +46,10 @@ class _Model(BaseModel):
 
 
 class Where(_Model):
-    """In a notebook it has a `cell` too, from 1, and `line` counts within that."""
+    """A line of the user's program, as the JSON file stores it.
+
+    In a notebook it has a `cell` too, from 1, and `line` counts within that cell.
+    """
 
     file: str
     line: int
@@ -39,7 +73,7 @@ class Source(_Model):
 
 
 class Measure(_Model):
-    """Each is relative to the size of the one-replica value."""
+    """How far the sides are apart. Each number is relative to the size of the baseline's value."""
 
     difference: float | None
     """None if only one side is finite."""
@@ -47,7 +81,27 @@ class Measure(_Model):
     threshold: float
 
 
+class Omission(_Model):
+    """Something that the verdict does not cover."""
+
+    kind: OmissionKind
+    text: str
+    """Follows the words "Not checked:"."""
+
+
+class RemedyTrial(_Model):
+    """What came of a finding when the program was compared again with a remedy applied."""
+
+    changes: list[TrialChange]
+    keras_fixes: list[str] = Field(default_factory=list)
+    outcome: TrialOutcome
+    remaining: list[str] = Field(default_factory=list)
+    """The causes of the findings that were left."""
+
+
 class Finding(_Model):
+    """One fault of the program: its cause, its line, the evidence and the remedy."""
+
     cause: str
     title: str
     affects: Affects
@@ -64,6 +118,8 @@ class Finding(_Model):
     fix: str = ""
     tried: str = ""
     """What came of it when distcheck applied the fix to this program."""
+    trial: RemedyTrial | None = None
+    """The same as data."""
     series: list[str] = Field(default_factory=list)
     """The keys of a step's `measures` in which it shows."""
     layers: dict[str, Measure] = Field(default_factory=dict)
@@ -83,6 +139,8 @@ class Finding(_Model):
 
 
 class Step(_Model):
+    """One step that was compared."""
+
     stage: int = 1
     step: int
     action: str
@@ -96,11 +154,14 @@ class Step(_Model):
 
 
 class Equivalence(_Model):
+    """The report of one comparison."""
+
     format: int = 1
     kind: Literal["equiv"] = "equiv"
     verdict: Literal["equivalent", "differs", "unknown"] = "unknown"
     reason: str = ""
     """Why there is no verdict."""
+    reason_kind: ReasonKind | None = None
     program: str
     subject: str
     replicas: int = 0
@@ -119,12 +180,8 @@ class Equivalence(_Model):
     notes: list[str] = Field(default_factory=list)
     unchecked: list[str] = Field(default_factory=list)
     """What the verdict does not cover."""
-
-    def add_note(self, text: str) -> None:
-        self.notes += [text] * (text not in self.notes)
-
-    def leave_unchecked(self, what: str) -> None:
-        self.unchecked += [what] * (what not in self.unchecked)
+    omissions: list[Omission] = Field(default_factory=list)
+    """The same, each with its kind."""
 
     @property
     def caveat(self) -> str:
@@ -133,8 +190,9 @@ class Equivalence(_Model):
 
     @property
     def headline(self) -> str:
-        sides = f"on {self.replicas} replica{'s' * (self.replicas != 1)}"
-        sides += " with the Keras fixes" * ("keras fixes" in self.environment)
+        sides = "on 1 replica" if self.replicas == 1 else f"on {self.replicas} replicas"
+        if "keras fixes" in self.environment:
+            sides += " with the Keras fixes"
         baseline = "without a strategy"
         if self.against:
             baseline = "in the old environment"
@@ -142,8 +200,10 @@ class Equivalence(_Model):
         if self.verdict == "unknown":
             return "Could not tell"
         if self.verdict == "equivalent":
-            allowed = ", apart from what is allowed" * any(not f.warning for f in self.findings)
-            return f"Equivalent: it trains the same {sides} as {baseline}{allowed}"
+            headline = f"Equivalent: it trains the same {sides} as {baseline}"
+            if any(not finding.warning for finding in self.findings):
+                headline += ", apart from what is allowed"
+            return headline
         affected = {finding.affects for finding in self.findings if not finding.allowed}
         if "training" in affected:
             return f"Training differs {sides}"
@@ -156,7 +216,8 @@ class Equivalence(_Model):
         """Says what ran, and on which devices."""
         versions = " against ".join(filter(None, map(_versions, [self.environment, self.against])))
         devices = f" on {', '.join(self.devices)}" if self.devices else ""
-        return f"{self.program} under {self.subject}{devices}" + f" ({versions})" * bool(versions)
+        text = f"{self.program} under {self.subject}{devices}"
+        return f"{text} ({versions})" if versions else text
 
     @property
     def coverage(self) -> str:
@@ -168,7 +229,7 @@ class Equivalence(_Model):
         steps = [step for step in self.steps if step.stage == stage]
         numbers = dict.fromkeys(step.step for step in steps if step.action == "train")
         others = dict.fromkeys(step.action for step in steps if step.action != "train")
-        text = f"Compared step{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+        text = f"Compared {'steps' if len(numbers) > 1 else 'step'} {', '.join(map(str, numbers))}"
         text += f", and {' and '.join(others)}" if others else ""
         return f"{text}, in {self.name_of(stage)}." if self.name_of(stage) else f"{text}."
 

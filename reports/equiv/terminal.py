@@ -93,5 +93,5 @@ def render(found: Equivalence, *, verbose: bool = False, width: int = WIDTH) -> 
 
 def _also(names: list[str], most: int) -> str:
     shown, rest = shorten(names, most)
-    more = [f"and {len(rest)} more (distcheck equiv -v lists them)"] * bool(rest)
+    more = [f"and {len(rest)} more (distcheck equiv -v lists them)"] if rest else []
     return ("\n" if len(shown) > _NAMED + 1 else "; ").join([*shown, *more])

@@ -1,97 +1,128 @@
-"""Finds the piece of a program that acts otherwise now, and what is known of the reason."""
+"""Finds the component of a program that acts otherwise now, and what is known of the reason."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from distcheck.adapters.probe.archive import Archive
-from distcheck.adapters.probe.protocol import Component, Setting
+from distcheck.adapters.probe.protocol import LOGGED, Component, Inspect, Inspected, Kind, Setting
 from distcheck.adapters.user_code.location import Location
-from distcheck.conformance.equiv.experiment import Experiment
-from distcheck.conformance.equiv.locating.places import ROUNDING, Place, said
-from distcheck.conformance.equiv.outcomes import distance, size, wide
-from distcheck.conformance.equiv.sides import SideFailed
+from distcheck.conformance.equiv.cause import Cause, Remedy
+from distcheck.conformance.equiv.causes import computation, default, unexplained
+from distcheck.conformance.equiv.measure.arrays import as_floats, distance, norm
+from distcheck.conformance.equiv.measure.experiment import Experiment
+from distcheck.conformance.equiv.results import Culprit
+from distcheck.conformance.equiv.setup.side import Side, SideFailed
 
+_OF_THE_OPTIMIZER = (Kind.RATE, Kind.WEIGHT, Kind.OPTIMIZER)
 _ONLY_SPELT_OTHERWISE = ("name", "dtype", "reduction", "data_format", "seed", "implementation")
-_HARD_SIGMOID = (
-    "`hard_sigmoid` is `0.2 * x + 0.5` in Keras 2, and `x / 6 + 0.5` in Keras 3.",
-    "For the old function, pass\n    lambda x: tf.clip_by_value(0.2 * x + 0.5, 0.0, 1.0)",
+_HARD_SIGMOID = "`hard_sigmoid` is `0.2 * x + 0.5` in Keras 2, and `x / 6 + 0.5` in Keras 3."
+_OLD_HARD_SIGMOID = Remedy(
+    "For the old function, pass\n    lambda x: tf.clip_by_value(0.2 * x + 0.5, 0.0, 1.0)"
 )
 _FLAT_LABELS = (
     "The labels have one axis less than the predictions. Keras 2 then compared every label with "
-    "every prediction, and Keras 3 compares each with its own.",
-    "Give the labels the shape of the predictions. Both versions then give the new result.",
+    "every prediction, and Keras 3 compares each with its own."
+)
+_SHAPE_THE_LABELS = Remedy(
+    "Give the labels the shape of the predictions. Both versions then give the new result."
 )
 
 
 @dataclass(frozen=True)
 class Change:
-    cause: str
-    place: Place
+    """A component that acts otherwise than in the old environment."""
+
+    cause: Cause
+    culprit: Culprit
     known: str = ""
-    remedy: str = ""
+    """What is known to have changed."""
 
 
-class Pieces:
-    """Those that both sides have, as one step has used them."""
+_UNKNOWN = Change(unexplained.CAUSE, Culprit())
+
+
+class Changes:
+    """The layers, losses, metrics and optimizers of both sides, as one step has used them."""
 
     def __init__(self, experiment: Experiment) -> None:
-        pair = experiment.pair
-        self._rounding = ROUNDING[experiment.precision]
-        self._other_keras = pair.baseline.observed.keras[:2] != pair.subject.observed.keras[:2]
+        sides, self._experiment = experiment.sides, experiment
+        majors = {side.observed.keras.partition(".")[0] for side in (sides.baseline, sides.subject)}
+        self._keras_differs = len(majors) > 1
         # The calls of several replicas would be mixed up. One replica is asked later.
-        self._old, before = _inspect(experiment, "baseline", stepping=pair.replicas == 1)
-        self._new, now = _inspect(experiment, "subject", stepping=pair.replicas == 1)
-        self._first = next(self._differing(before, now), "") if before and now else ""
-        for archive in filter(None, (before, now)):
-            archive.remove()
+        self._old, before = self._inspect(sides.baseline, stepping=sides.replicas == 1)
+        self._new, now = self._inspect(sides.subject, stepping=sides.replicas == 1)
+        self._first_to_differ = self._first_other_output(before, now) if before and now else None
+        for outputs in filter(None, (before, now)):
+            outputs.remove()
 
-    def _differing(self, before: Archive, now: Archive) -> Iterator[str]:
+    def behind(self, key: str) -> Change:
+        """Returns the change that the difference in this quantity comes from."""
+        experiment = self._experiment
+        quantity, subject = experiment.quantity(key), experiment.subject().quantities
+        weights = [experiment.quantity(each) for each in experiment.baseline().keys(Kind.WEIGHT)]
+        updated = [weight for weight in weights if weight.location]
+        gradients_differ = Kind.GRADIENT in map(experiment.kind_of, experiment.suspects())
+        same_gradient = not gradients_differ or all(each.used_given_gradient for each in updated)
+        # With the same gradient, only the optimizer can make another update.
+        may_be_the_optimizer = same_gradient or quantity.kind is Kind.RATE
+        if quantity.kind in _OF_THE_OPTIMIZER and updated and may_be_the_optimizer:
+            own = [weight for weight in updated if weight.variable in quantity.variable] or updated
+            return self._other_setting("schedule") or self._at(subject[own[0].variable].location)
+        if self._first_to_differ:
+            return self._change(self._first_to_differ)
+        metric = subject.get(key, quantity).location
+        if quantity.kind in LOGGED and metric and "loss" not in quantity.logged_as:
+            return self._at(metric)
+        return self._other_setting("layer") or self._other_setting("loss") or _UNKNOWN
+
+    def _inspect(
+        self, side: Side, *, stepping: bool
+    ) -> tuple[dict[str, Component], Archive | None]:
+        """Returns a side's components and, with `stepping`, what each gives in this step."""
+        step = self._experiment.request(side) if stepping else None
+        try:
+            reply = side.ask(Inspect(step=step), Inspected)[0]
+        except SideFailed:
+            if not (stepping and side.is_usable):
+                raise
+            return self._inspect(side, stepping=False)  # The step runs only as a graph.
+        return reply.components, side.archives(step.out)[0] if step else None
+
+    def _first_other_output(self, before: Archive, now: Archive) -> str | None:
+        """Returns the first layer or loss that gives something else. Its input was the same."""
+        tolerance = self._experiment.precision.tensor_tolerance
         for key in now.members:
-            old, new = ([wide(value) for value in side.get(key)] for side in (before, now))
+            old, new = (list(map(as_floats, outputs.get(key))) for outputs in (before, now))
             if len(old) == len(new) and any(
-                distance(b.ravel(), a.ravel()) > self._rounding * size(a)
+                distance(b.ravel(), a.ravel()) > tolerance * norm(a)
                 for a, b in zip(old, new, strict=True)
             ):
-                yield key
+                return str(key)
+        return None
 
-    def of_the_outputs(self) -> Change | None:
-        """The first layer or loss that gives something else. What it was given was the same."""
-        return self._change(self._first) if self._first else None
-
-    def of_a_setting(self, sort: str) -> Change | None:
-        """The first piece of this sort whose settings differ."""
-        keys = (key for key, piece in self._new.items() if piece.category == sort)
+    def _other_setting(self, category: str) -> Change | None:
+        """Returns the first component of this category whose settings differ."""
+        keys = (key for key, component in self._new.items() if component.category == category)
         return next((self._change(key) for key in keys if self._other_settings(key)), None)
 
-    def at(self, spot: Location) -> Change:
-        """What is known of the optimizer or the metric that is made there."""
-        keys = [key for key, piece in self._new.items() if spot and piece.location == spot]
-        return self._change(keys[0]) if keys else Change("unexplained", Place())
+    def _at(self, location: Location) -> Change:
+        """Returns what is known of the optimizer or the metric that is created there."""
+        keys = [key for key, each in self._new.items() if location and each.location == location]
+        return self._change(keys[0]) if keys else _UNKNOWN
 
     def _change(self, key: str) -> Change:
-        piece = self._new[key]
+        component = self._new[key]
         if settings := self._other_settings(key):
-            known = " ".join(
-                f"`{name}` was {_shown(old)}, and is {_shown(new)}."
-                for name, (old, new) in settings.items()
-            )
-            given = ", ".join(
-                f"{name.rpartition('.')[2]}={_shown(old)}" for name, (old, _) in settings.items()
-            )
-            remedy = f"To keep the old behaviour, pass {given}."
-            if "hard_sigmoid" in [old for old, _ in settings.values()]:
-                known, remedy = f"{known} {_HARD_SIGMOID[0]}", _HARD_SIGMOID[1]
-            return Change("default", said(piece.location, "is left to a default"), known, remedy)
-        reason = ("", "")
-        if self._other_keras and "hard_sigmoid" in piece.settings.values():
-            reason = _HARD_SIGMOID
-        elif self._other_keras and piece.has_flat_labels:
-            reason = _FLAT_LABELS
+            return _other_default(component.location, settings)
+        known, remedy = "", None
+        if self._keras_differs and "hard_sigmoid" in component.settings.values():
+            known, remedy = _HARD_SIGMOID, _OLD_HARD_SIGMOID
+        elif self._keras_differs and component.has_flat_labels:
+            known, remedy = _FLAT_LABELS, _SHAPE_THE_LABELS
         does = "gives another result for the same input"
-        return Change("computation", said(piece.location, does), *reason)
+        return Change(computation.CAUSE, Culprit.that(component.location, does, remedy), known)
 
     def _other_settings(self, key: str) -> dict[str, tuple[Setting, Setting]]:
         old, new = (self._old[key].settings if key in self._old else {}), self._new[key].settings
@@ -105,16 +136,17 @@ class Pieces:
         }
 
 
-def _inspect(
-    experiment: Experiment, name: str, *, stepping: bool
-) -> tuple[dict[str, Component], Archive | None]:
-    side = getattr(experiment.pair, name)
-    try:
-        return experiment.inspect(side, stepping=stepping)
-    except SideFailed:
-        if not (stepping and side.usable):
-            raise
-        return experiment.inspect(side, stepping=False)  # The step runs only as a graph.
+def _other_default(location: Location, settings: dict[str, tuple[Setting, Setting]]) -> Change:
+    known, arguments = [], []
+    for name, (old, new) in settings.items():
+        known.append(f"`{name}` was {_shown(old)}, and is {_shown(new)}.")
+        arguments.append(f"{name.rpartition('.')[2]}={_shown(old)}")
+    remedy = Remedy(f"To keep the old behaviour, pass {', '.join(arguments)}.")
+    if "hard_sigmoid" in [old for old, _ in settings.values()]:
+        known.append(_HARD_SIGMOID)
+        remedy = _OLD_HARD_SIGMOID
+    culprit = Culprit.that(location, "is left to a default", remedy)
+    return Change(default.CAUSE, culprit, " ".join(known))
 
 
 def _same(one: Setting, other: Setting) -> bool:

@@ -6,29 +6,31 @@ import math
 from typing import NamedTuple
 
 from distcheck.adapters.probe.archive import Array
-from distcheck.conformance.equiv.outcomes import wide
-from distcheck.conformance.equiv.set_up import Warm
+from distcheck.conformance.equiv.measure.arrays import as_floats
+from distcheck.conformance.equiv.setup.variables import WarmSide
 
-_ERRORS = 6
+_STANDARD_ERRORS = 6
 """Two samples of one distribution are fewer standard errors apart, in mean and in spread."""
 _LEAST_SAMPLE = 30
 
 
-class Difference(NamedTuple):
+class OtherStart(NamedTuple):
+    """A variable whose initial values come from another distribution than before."""
+
     key: str
     label: str
     evidence: str
 
 
-def differences(old: Warm, new: Warm) -> list[Difference]:
+def other_starts(old: WarmSide, new: WarmSide) -> list[OtherStart]:
     """A scalar is left out. Each side keeps its own, so the steps show its effect."""
     found = []
     for key, variable in new.variables.items():
-        values = [wide(value) for side in (old, new) for value in side.values.get(key)]
+        values = [as_floats(value) for side in (old, new) for value in side.initial_values.get(key)]
         if len(values) == 2 and values[0].size > 1 and differ(*values):
             before, now = (f"{v.mean():.3g} with a spread of {v.std():.3g}" for v in values)
             evidence = f"It starts around {now} now, and around {before} before."
-            found.append(Difference(key, variable.label, evidence))
+            found.append(OtherStart(key, variable.label, evidence))
     return found
 
 
@@ -41,4 +43,4 @@ def differ(one: Array, other: Array) -> bool:
         return False
     error, spreads = 1 / math.sqrt(one.size), (float(one.std()), float(other.std()))
     moved = abs(float(one.mean() - other.mean())) / math.hypot(*spreads)
-    return max(moved, abs(math.log(spreads[0] / spreads[1]))) > _ERRORS * error
+    return max(moved, abs(math.log(spreads[0] / spreads[1]))) > _STANDARD_ERRORS * error

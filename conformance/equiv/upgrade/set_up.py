@@ -2,112 +2,130 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe import archive
 from distcheck.adapters.probe.archive import Archive
-from distcheck.adapters.probe.protocol import Kind, Stage
-from distcheck.conformance.equiv.batches import Stream
-from distcheck.conformance.equiv.launching import Launcher
-from distcheck.conformance.equiv.pair import Pair
-from distcheck.conformance.equiv.request import Request
-from distcheck.conformance.equiv.set_up import NoBatches, SetUp, Warm
-from distcheck.conformance.equiv.sides import SideFailed
+from distcheck.adapters.probe.protocol import Kind
+from distcheck.conformance.equiv.no_verdict import NoVerdict
+from distcheck.conformance.equiv.setup.batches import Stream
+from distcheck.conformance.equiv.setup.loader import Loader
+from distcheck.conformance.equiv.setup.side import SideFailed
+from distcheck.conformance.equiv.setup.sides import NoBatches, SetUpFailure, Sides
+from distcheck.conformance.equiv.setup.variables import WarmSide
 from distcheck.conformance.equiv.upgrade import initial_values
-from distcheck.conformance.equiv.workers import WorkerSide
+from distcheck.conformance.equiv.upgrade.initial_values import OtherStart
+from distcheck.reports.equiv.model import Omission
 
-_NAMED = 3
+_MOST_NAMED = 3
+_OTHER_ROWS = Omission(
+    kind="input-pipeline", text="the input pipeline (it gives other rows, maybe by chance)"
+)
 
 
-class BothSetUp(SetUp):
-    """The old environment finds the stage, without a strategy, and then draws the batches."""
+@dataclass(frozen=True, kw_only=True)
+class UpgradeSides(Sides):
+    """The sides in the old environment and in this one, with the variables that start otherwise."""
 
-    def __init__(self, old: Launcher, new: Launcher, request: Request, number: int) -> None:
-        super().__init__(old, request, number)
-        self._new = new
-        self._load = self._load.model_copy(update={"synchronise": False})
-        self.new_streams: dict[str, Stream] = {}
-        self.other_starts: list[initial_values.Difference] = []
+    other_starts: list[OtherStart]
 
-    def pair(self, stage: Stage) -> Pair:
-        pair = super().pair(stage)
-        pair.description = self._new.description
-        return pair
 
-    def bring_up(self) -> None:
-        pair = self._pair
-        try:
-            old = self._first_load_of_subject()
-            old.is_baseline, pair.baseline = True, old
-            pair.streams = pair.baseline_streams = self._read(old, self._request.limit)
-            if not pair.streams["train"].batches:
-                raise CannotRun("the replicas get no batch in the old environment")
-            ours = self._warm_up(old, pair.streams["train"].batches[0])()
-        except SideFailed as failure:
-            if pair.stage.may_be_eager and not self._load.eager and not failure.lost:
-                self._change(eager=True)
-                self.notes.append(
-                    f"The step ran eagerly, as tf.function cannot trace it: {failure}"
-                )
-                return self.bring_up()
-            if not failure.reply.is_the_programs or failure.blocked:
-                raise
-            raise CannotRun(
-                f"it fails under {pair.subject_name} in the old environment, so there is nothing "
-                f"to compare with: {failure}"
-            ) from None
-        self._launcher.end(self._baseline)
-        theirs = self._warm_up(self._load_new(), pair.streams["train"].batches[0])()
-        pair.state = self._match(ours, theirs)
-        return None
+def set_up_both(loader: Loader) -> Sides | SetUpFailure:
+    """The old environment has found the stage without a strategy, and will supply the batches."""
+    loader.read_baseline()
+    loader.change_load(synchronise=False)
+    try:
+        old = _warm_up_the_old(loader)
+        return _matched(loader, old, _warm_up_the_new(loader))
+    except (SideFailed, CannotRun) as error:
+        return SetUpFailure(loader.loaded_sides(), error)
 
-    def _load_like_the_baseline(self) -> WorkerSide:
-        side, found = self._launcher.load(self._for_the_subject())
-        self._require_a_stage(found)
-        side.is_baseline = True
-        return side
 
-    def _load_new(self) -> WorkerSide:
-        pair = self._pair
-        try:
-            new, found = self._new.load(self._for_the_subject())
-        except SideFailed as failure:
-            pair.subject = failure.side
+def _warm_up_the_old(loader: Loader) -> WarmSide:
+    try:
+        old = loader.load_subject(loader.launchers.baseline)
+        old.is_baseline = True
+        streams = loader.read(old, loader.request.limit)
+        if not streams["train"].batches:
+            raise NoVerdict("no-training", "the replicas get no batch in the old environment")
+        warm = loader.warm_up(old, streams["train"].batches[0])
+    except SideFailed as failure:
+        if loader.fall_back_to_eager(failure):
+            return _warm_up_the_old(loader)
+        if not failure.reply.is_the_programs or failure.blocked:
             raise
-        pair.subject = new
-        if not self._require_a_stage(found).in_scope:
-            raise CannotRun("in this environment, its model is not built in the strategy's scope")
-        self.new_streams = self._read(new, self._request.limit)
-        if not self.new_streams["train"].batches:
-            raise NoBatches
-        for name, stream in list(pair.streams.items()):
-            _require_the_same_parts(stream, self.new_streams.get(name, Stream.empty(name)))
-        return new
-
-    def _match(self, ours: Warm, theirs: Warm) -> Archive:
-        if self._load.stage == 1:  # Later, each side has taken steps from values of its own.
-            self.other_starts = initial_values.differences(ours, theirs)
-        state, path = super()._match(ours, theirs), self._pair.baseline.path()
-        archive.write(path, ((key, state.get(key)) for key in self._pair.variables))
-        state.remove()
-        return Archive(path)  # It has no variable of one side alone, which would be set back.
-
-    def _require_one_model(self, ours: Warm) -> None:
-        weights = {key: v for key, (v, _) in self._pair.strays.items() if v.kind is Kind.WEIGHT}
-        lists = {
-            "the old environment": [v.label for k, v in weights.items() if k in ours.variables],
-            "this one": [v.label for k, v in weights.items() if k not in ours.variables],
-        }
-        only = [
-            f"only {side} has {', '.join(names[:_NAMED])}" for side, names in lists.items() if names
-        ]
-        if only:
-            raise CannotRun(f"the weights cannot be matched by name and shape: {'; '.join(only)}")
+        raise NoVerdict(
+            "program-fails",
+            f"it fails under {loader.request.subject.name} in the old environment, so there is "
+            f"nothing to compare with: {failure}",
+        ) from None
+    loader.take_as_baseline(old)
+    loader.baseline_streams = streams
+    return warm
 
 
-def _require_the_same_parts(old: Stream, new: Stream) -> None:
-    before, now = (len(s.batches[0].splits) if s.batches else 0 for s in (old, new))
+def _warm_up_the_new(loader: Loader) -> WarmSide:
+    new, in_scope = loader.reload_subject(loader.launchers.subject)
+    if not in_scope:
+        text = "in this environment, its model is not built in the strategy's scope"
+        raise NoVerdict("unsupported", text)
+    loader.subject_streams = loader.read(new, loader.request.limit)
+    if not loader.subject_streams["train"].batches:
+        raise NoBatches
+    for name, stream in loader.baseline_streams.items():
+        _require_the_same_tensors(stream, loader.subject_streams.get(name, Stream.empty(name)))
+    return loader.warm_up(new, loader.baseline_streams["train"].batches[0])
+
+
+def _matched(loader: Loader, old: WarmSide, new: WarmSide) -> UpgradeSides:
+    # In a later stage, each side has taken steps from values of its own.
+    other_starts = initial_values.other_starts(old, new) if loader.load.stage == 1 else []
+    sides = loader.matched_sides(old, new)
+    _require_the_same_weights(sides)
+    # The state must have no variable of one side alone, or that would be set back before a step.
+    path = sides.baseline.new_path()
+    archive.write(path, ((key, sides.initial_state.get(key)) for key in sides.variables))
+    sides.initial_state.remove()
+    changes: dict[str, Any] = {"initial_state": Archive(path), "other_starts": other_starts}
+    before, now = sides.baseline_streams["train"], sides.subject_streams["train"]
+    if not counts_differ(before, now) and not _have_the_same_rows(before, now):
+        changes["omissions"] = (_OTHER_ROWS,)
+    return UpgradeSides(**vars(sides) | changes)
+
+
+def _require_the_same_weights(sides: Sides) -> None:
+    weights = [
+        each for each in sides.unmatched_variables.values() if each.variable.kind is Kind.WEIGHT
+    ]
+    parts = []
+    for name, is_old in ("the old environment", True), ("this one", False):
+        if labels := [each.variable.label for each in weights if each.is_the_baselines == is_old]:
+            parts.append(f"only {name} has {', '.join(labels[:_MOST_NAMED])}")
+    if parts:
+        text = f"the weights cannot be matched by name and shape: {'; '.join(parts)}"
+        raise NoVerdict("not-comparable", text)
+
+
+def _require_the_same_tensors(old: Stream, new: Stream) -> None:
+    before, now = (len(s.batches[0].sizes_by_tensor) if s.batches else 0 for s in (old, new))
     if before != now:
-        raise CannotRun(
+        raise NoVerdict(
+            "not-comparable",
             f"a batch has {before} tensors in the old environment and {now} in this one, so the "
-            "two cannot be given the same"
+            "two cannot be given the same",
         )
+
+
+def counts_differ(old: Stream, new: Stream) -> bool:
+    """Data that was not read to its end is compared as far as the other side's was read."""
+    shorter, longer = sorted((old, new), key=lambda stream: sum(stream.totals))
+    has_lost_rows = shorter.ended and sum(shorter.totals) < sum(longer.totals)
+    return has_lost_rows or max(old.totals) != max(new.totals)
+
+
+def _have_the_same_rows(old: Stream, new: Stream) -> bool:
+    count = min(len(old.rows), len(new.rows))
+    before, now = ({digest for _, digest in stream.rows[:count]} for stream in (old, new))
+    return before == now

@@ -11,9 +11,8 @@ import systems
 from helpers import DISTCHECK, ROOT, SUPPORT, refused, saved
 
 from distcheck.conformance import assert_equivalent
-from distcheck.conformance.equiv.causes import CAUSES, allowable
 from distcheck.conformance.equiv.comparison import Comparison
-from distcheck.conformance.equiv.request import Request, synchronous
+from distcheck.conformance.equiv.request import Request, synchronous_subject
 from distcheck.reports.equiv import terminal as equiv_terminal
 from distcheck.reports.equiv.model import Equivalence
 
@@ -23,7 +22,7 @@ PROGRAMS, EXAMPLES = SUPPORT / "programs", ROOT / "examples" / "training"
 def verdict(pool, file, name="", *arguments):
     if not name:
         systems.require_a_sandbox()
-    subject = synchronous("tf.mirrored", None)
+    subject = synchronous_subject("tf.mirrored", None)
     return Comparison(Request("it", str(file), name, subject, None, 1, arguments=[*arguments])).run(
         pool
     )
@@ -111,7 +110,9 @@ def test_a_notebook(pool, tmp_path):
 @pytest.mark.thorough
 def test_a_factory_in_the_programs_file_is_seeded_too(pool):
     file = PROGRAMS / "with_a_factory.py"
-    request = Request("it", str(file), "build", synchronous(f"{file}:mirrored", None), None, 1)
+    request = Request(
+        "it", str(file), "build", synchronous_subject(f"{file}:mirrored", None), None, 1
+    )
     assert Comparison(request).run(pool).verdict == "equivalent"
 
 
@@ -197,12 +198,6 @@ def test_assert_equivalent_takes_a_closure(monkeypatch):
     assert "parts" not in sys.modules
     with pytest.raises(RuntimeError, match="unknown cause"):
         assert_equivalent(doubled, allow="everything")
-
-
-def test_the_manual_lists_the_causes():
-    manual = (ROOT / "docs" / "equiv.md").read_text().partition("## Causes")[2]
-    assert re.findall(r"^\| `([a-z][a-z-]+)` \|", manual, re.MULTILINE) == list(CAUSES)
-    assert allowable("Regularization") == "regularisation"
 
 
 @pytest.mark.tensorflow

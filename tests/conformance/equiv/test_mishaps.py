@@ -8,9 +8,9 @@ import psutil
 import pytest
 from helpers import DISTCHECK, wait_until
 
-from distcheck.conformance.equiv import launching
 from distcheck.conformance.equiv.comparison import Comparison
-from distcheck.conformance.equiv.request import Request, synchronous
+from distcheck.conformance.equiv.request import Request, synchronous_subject
+from distcheck.conformance.equiv.setup import launcher
 
 pytestmark = pytest.mark.tensorflow
 thorough = pytest.mark.thorough
@@ -50,7 +50,7 @@ def verdict(pool, tmp_path):
     def call(mishap, subject="tf.mirrored", **options):
         file = tmp_path / "p.py"
         file.write_text(PROGRAM.format(textwrap.indent(mishap, "    ")))
-        chosen = synchronous(subject, None)
+        chosen = synchronous_subject(subject, None)
         request = Request("it", str(file), "build", chosen, None, 1, sandbox=False, **options)
         return Comparison(request).run(pool)
 
@@ -91,7 +91,7 @@ def test_a_kill_that_comes_every_time_is_a_finding(verdict):
 def test_a_failure_that_does_not_come_back_is_named(verdict, mishap, words):
     report = verdict(f"if on_replicas() and first_time(): {mishap}", timeout=15)
     assert (report.verdict, report.findings) == ("unknown", [])
-    assert "in one of two attempts" in report.reason and words in report.reason
+    assert (report.reason_kind, words in report.reason) == ("failure-did-not-recur", True)
 
 
 @thorough
@@ -112,7 +112,7 @@ if on_replicas():
 
 @thorough
 def test_a_timeout_lengthens_the_deadline_of_the_replicas(verdict, monkeypatch):
-    monkeypatch.setattr(launching, "_HANG_SECONDS", 0)
+    monkeypatch.setattr(launcher, "_HANG_SECONDS", 0)
     slow = "if on_replicas(): time.sleep(45)"
     assert verdict(slow, timeout=300).verdict == "equivalent"
 
@@ -143,7 +143,7 @@ def test_sides_that_were_set_up_differently_give_no_verdict(verdict, chance, wor
 def test_an_error_in_the_probe_is_distchecks(verdict, damage):
     report = verdict(f"from distcheck.adapters import probe\nif on_replicas(): probe.{damage}")
     assert (report.verdict, report.findings) == ("unknown", [])
-    assert report.reason.startswith("this is a fault of distcheck")
+    assert report.reason_kind == "our-fault", report.reason
 
 
 @thorough

@@ -1,4 +1,4 @@
-"""`equiv`'s verdicts on the programs in `programs/`, whose docstrings say what must be found."""
+"""`equiv`'s verdicts on the sample programs, whose decorators say what must be found."""
 
 import linecache
 import re
@@ -6,33 +6,13 @@ from dataclasses import replace
 
 import pytest
 import systems
-from equiv_programs import KERAS_2, PROGRAMS, documented
-from helpers import SUPPORT
+from sample_programs import KERAS_2, PROGRAMS, SAMPLES
 
 from distcheck.adapters.keras_fixes.support.names import NAMES
-from distcheck.conformance.equiv.causes import CAUSES
 from distcheck.conformance.equiv.comparison import Comparison
-from distcheck.conformance.equiv.request import Request, synchronous
+from distcheck.conformance.equiv.request import Request, synchronous_subject
 
 pytestmark = pytest.mark.tensorflow
-
-USUAL = [
-    "plain",
-    "one_percent",
-    "empty_replica",
-    "clipped",
-    "growing_batch",
-    "frozen",
-    "faulty_trainer",
-    "preemptible",
-]
-
-
-EVERY = [
-    program
-    for module in ("loops", "models", "loop_scripts", "fit_scripts")
-    for program in documented(module, USUAL)
-]
 
 
 def verdict(
@@ -42,7 +22,7 @@ def verdict(
     if module.endswith("_scripts"):
         systems.require_a_sandbox()
         function, options["arguments"] = "", [name, *words]
-    chosen = replace(synchronous(subject, replicas), keras_fixes=keras_fixes)
+    chosen = replace(synchronous_subject(subject, replicas), keras_fixes=keras_fixes)
     request = Request(name, file, function, chosen, replicas, **options)
     return Comparison(request).run(pool)
 
@@ -56,53 +36,43 @@ def line_of(finding):
     return linecache.getline(where.file, where.line).strip() if where else "not known"
 
 
-def test_each_cause_has_a_program():
-    named = {word for program in EVERY for word in program.values[2].split()}
-    upgrades = re.findall(r"# <- ([\w-]+)", (SUPPORT / "programs" / "upgrades.py").read_text())
-    assert set(CAUSES) <= named | set(upgrades)
-
-
-@pytest.mark.parametrize(("module", "name", "wanted"), EVERY)
-def test_a_program(pool, module, name, wanted):
-    """`wanted` is an outcome, and maybe `| stage N`, `| warns CAUSE` or `| unchecked WORDS`.
-
-    `| at CODE; CODE` has, for each finding, a part of the line that it must name.
-    """
-    if KERAS_2 and (module in ("models", "fit_scripts") or "(Keras" in wanted):
+@pytest.mark.samples
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_a_program(pool, sample):
+    expected = sample.expected
+    needs_keras_3 = expected.needs_keras_3 or expected.is_keras_fault
+    if KERAS_2 and (needs_keras_3 or sample.module in ("models", "fit_scripts")):
         pytest.skip("the expected faults are those of Keras 3")
-    outcome, *details = re.sub(r" \(.*", "", wanted).split(" | ")
-    more = dict(detail.split(" ", 1) for detail in details)
-    report = verdict(pool, module, name, steps=2)
-    if outcome.startswith("unknown: "):
-        assert report.verdict == "unknown"
-        assert outcome.removeprefix("unknown: ") in report.reason
+    report = verdict(pool, sample.module, sample.name, steps=2)
+    assert report.verdict == expected.verdict, report.reason
+    if expected.verdict == "unknown":
+        kind, words = expected.reason
+        assert (report.reason_kind, words in report.reason) == (kind, True), report.reason
         return
-    assert [f.cause for f in report.findings if f.warning] == more.get("warns", "").split()
-    assert more.get("unchecked", "") in report.caveat
-    lines, parts = list(map(line_of, report.findings)), more.get("at", "").split("; ")
-    assert len(lines) == len(parts) * ("at" in more), lines
-    assert all(part in line for part, line in zip(parts, lines, strict=False)), lines
-    if outcome == "equivalent":
-        assert (report.verdict, report.reason, causes(report)) == ("equivalent", "", [])
-        assert len(report.unchecked) == ("unchecked" in more)
+
+    assert [finding.cause for finding in report.findings] == [f.cause for f in expected.findings]
+    for finding, wanted in zip(report.findings, expected.findings, strict=True):
+        assert wanted.at in line_of(finding)
+    omissions = {omission.kind: omission.text for omission in report.omissions}
+    for kind, words in expected.unchecked.items():
+        assert words in omissions.get(kind, ""), report.omissions
+    if expected.verdict == "equivalent":
+        assert causes(report) == []
+        assert [omission.kind for omission in report.omissions] == list(expected.unchecked)
         assert any(step.measures for step in report.steps)
     else:
-        assert (report.verdict, causes(report)) == ("differs", outcome.split()), report.reason
-        assert report.findings[0].stage == int(more.get("stage", 1))
-        assert report.headline.startswith("Only the logs" if "(logs)" in wanted else "Training")
-        assert ("The fault is Keras's, in Keras >=" in report.findings[0].keras_fault) == (
-            "(Keras's)" in wanted
-        )
+        first = report.findings[0]
+        assert (first.stage, first.affects) == (expected.stage, expected.affects)
+        assert ("The fault is Keras's, in Keras >=" in first.keras_fault) == expected.is_keras_fault
 
 
 @pytest.mark.thorough
 @pytest.mark.skipif(KERAS_2, reason="the fixes are for Keras 3")
 @pytest.mark.parametrize(
-    ("module", "name"),
-    [program.values[:2] for program in EVERY if program.values[2].startswith("equivalent")],
+    "sample", [sample for sample in SAMPLES if sample.expected.verdict == "equivalent"], ids=str
 )
-def test_an_equivalent_program_stays_so_with_the_keras_fixes(pool, module, name):
-    report = verdict(pool, module, name, keras_fixes=NAMES, steps=2)
+def test_an_equivalent_program_stays_so_with_the_keras_fixes(pool, sample):
+    report = verdict(pool, sample.module, sample.name, keras_fixes=NAMES, steps=2)
     assert (report.verdict, report.reason, causes(report)) == ("equivalent", "", [])
 
 

@@ -110,7 +110,7 @@ def test_the_command_lists_all_and_writes_markdown(monkeypatch, tmp_path, capsys
     monkeypatch.setattr(command.Comparison, "so_far", lambda _: found)
     monkeypatch.setattr(cli.signals, "as_interruptions", lambda **_: contextlib.nullcontext())
     monkeypatch.setattr(cli.signals, "hold_off", lambda: None)
-    monkeypatch.setattr(command, "synchronous", lambda *_, **__: named("ref.mirrored"))
+    monkeypatch.setattr(command, "synchronous_subject", lambda *_, **__: named("ref.mirrored"))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "p.py").touch()
     assert cli.main(["equiv", "p.py", "-v", "--markdown", "s.md"]) == code

@@ -1,6 +1,6 @@
 """Scripts that call `fit`: `python fit_scripts.py NAME` runs one.
 
-A docstring lists the causes that must be found on Keras 3.
+What is expected of them holds on Keras 3.
 """
 
 import json
@@ -8,11 +8,12 @@ import os
 import sys
 
 import tensorflow as tf
+from expected import Found, differs, equivalent, no_verdict
 from parts import BATCH, arrays, compiled, keras, network, pairs
 
 
+@differs(Found("batch-norm", at="BatchNormalization"), stage=2, is_keras_fault=True)
 def fine_tuning():
-    """batch-norm | stage 2 | at BatchNormalization (Keras's)"""
     body = network(keras.layers.BatchNormalization(), outputs=3)
     model = keras.Sequential([body, keras.layers.Dense(1)])
     for trainable in False, True:
@@ -21,14 +22,14 @@ def fine_tuning():
         assert len(history["loss"]) == 1000
 
 
+@equivalent()
 def folds():
-    """equivalent"""
     for _ in range(12):
         compiled(optimizer="sgd").fit(pairs())
 
 
+@equivalent()
 def reloads_its_best_weights():
-    """equivalent"""
     model = compiled()
     untrained = model.get_weights()
     model.fit(pairs())
@@ -37,24 +38,24 @@ def reloads_its_best_weights():
     model.predict(pairs())
 
 
+@no_verdict("stage-not-reached", "was not reached")
 def stops_between_fits():
-    """unknown: was not reached"""
     compiled().fit(pairs())
     if len(sys.argv) < 3:
         raise ConnectionError("the upload has failed")
     compiled().fit(pairs())
 
 
+@equivalent()
 def distributed_dataset():
-    """equivalent"""
     strategy = tf.distribute.MirroredStrategy()
     with strategy.scope():
         model = compiled()
     model.fit(strategy.experimental_distribute_dataset(pairs().repeat()), steps_per_epoch=3)
 
 
+@equivalent()
 def reads_its_cluster():
-    """equivalent"""
     config = json.loads(os.environ["TF_CONFIG"])
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     assert strategy.cluster_resolver.task_id == config["task"]["index"]
@@ -72,13 +73,13 @@ def _growing(steps_in_an_epoch):
     model.fit(*arrays()[:2], batch_size=size)
 
 
+@equivalent(Found("schedule", at="ExponentialDecay"))
 def schedule_in_steps():
-    """equivalent | warns schedule | at ExponentialDecay"""
     _growing(lambda size: 36 // 6)
 
 
+@equivalent()
 def schedule_in_epochs():
-    """equivalent"""
     _growing(lambda size: 36 // size)
 
 

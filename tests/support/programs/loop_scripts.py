@@ -1,12 +1,10 @@
-"""Scripts with a training loop of their own: `python loop_scripts.py NAME` runs one.
-
-A docstring lists the causes that must be found.
-"""
+"""Scripts with a training loop of their own: `python loop_scripts.py NAME` runs one."""
 
 import sys
 
 import numpy as np
 import tensorflow as tf
+from expected import Found, differs, equivalent, no_verdict
 from parts import BATCH, arrays, average, batches, keras, network, pairs, step
 
 _OWN = {"synchronization": tf.VariableSynchronization.ON_READ, "trainable": False}
@@ -27,8 +25,8 @@ def _errors(model, x, y):
     return tf.square(model(x, training=True) - y)[:, 0]
 
 
+@equivalent()
 def in_a_function():
-    """equivalent"""
     strategy, take, data = _distributed(rows=31)
 
     @tf.function
@@ -39,23 +37,23 @@ def in_a_function():
         print(sum(float(train(batch)) for batch in data))
 
 
+@differs(Found("update-scale", at="reduce_mean(errors)"))
 def eager_run():
-    """update-scale | at reduce_mean(errors)"""
     strategy, take, data = _distributed(_local_mean)
     for batch in data:
         strategy.run(take, args=(batch,))
 
 
+@differs(Found("metric-scale", at='reduce("MEAN"'), affects="logs")
 def averaged_result():
-    """metric-scale | at reduce("MEAN" (logs)"""
     strategy, take, data = _distributed()
     train = tf.function(lambda batch: strategy.reduce("MEAN", strategy.run(take, (batch,)), None))
     for batch in data:
         train(batch)
 
 
+@differs(Found("uneven-batch", at="reduce_mean(e)"))
 def epoch_in_a_graph():
-    """uneven-batch | at reduce_mean(e)"""
     count = tf.distribute.MirroredStrategy().num_replicas_in_sync
     strategy, take, data = _distributed(lambda e, *_: tf.reduce_mean(e) / count, rows=31)
 
@@ -96,18 +94,18 @@ class _Trainer:
             self.some_steps(tf.constant(10**7))
 
 
+@equivalent()
 def trainer():
-    """equivalent"""
     _Trainer(average).train()
 
 
+@differs(Found("update-scale", at="reduce_mean(errors)"))
 def faulty_trainer():
-    """update-scale | at reduce_mean(errors)"""
     _Trainer(_local_mean).train()
 
 
+@differs(Found("update-scale", at="reduce_mean"))
 def two_runs():
-    """update-scale | at reduce_mean"""
     strategy = tf.distribute.MirroredStrategy()
     with strategy.scope():
         model, optimizer = network(), keras.optimizers.SGD(0.1)
@@ -140,18 +138,18 @@ def _updated_in_python(reduction):
             weight.assign_sub(0.1 * strategy.reduce(reduction, part, None))
 
 
+@equivalent()
 def summed_in_python():
-    """equivalent"""
     _updated_in_python("SUM")
 
 
+@differs(Found("update-scale", at="reduce(reduction"))
 def averaged_in_python():
-    """update-scale | at reduce(reduction"""
     _updated_in_python("MEAN")
 
 
+@equivalent()
 def accumulates_between_updates():
-    """equivalent"""
     strategy = tf.distribute.MirroredStrategy()
     with strategy.scope():
         model, optimizer = network(), keras.optimizers.SGD(0.1)
@@ -174,8 +172,8 @@ def accumulates_between_updates():
             strategy.run(apply)
 
 
+@differs(Found("counter", at="assign_add"), stage=2, affects="logs")
 def counts_after_the_step():
-    """counter | stage 2 | at assign_add (logs)"""
     strategy, take, data = _distributed()
     with strategy.scope():
         steps = tf.Variable(0.0, aggregation=tf.VariableAggregation.SUM, **_OWN)
@@ -185,8 +183,8 @@ def counts_after_the_step():
             strategy.run(lambda: steps.assign_add(1.0))
 
 
+@equivalent(unchecked={"outside-training": "outside training"})
 def evaluates_too():
-    """equivalent | unchecked outside training"""
     strategy, take, data = _distributed()
     for batch in data:
         strategy.run(take, (batch,))
@@ -194,8 +192,8 @@ def evaluates_too():
         strategy.run(lambda x, *_: tf.reduce_mean(x), batch)
 
 
+@differs(Found("update-scale", at="0.05 * strategy"), stage=2)
 def rate_set_between_epochs():
-    """update-scale | stage 2 | at 0.05 * strategy"""
     strategy = tf.distribute.MirroredStrategy()
     with strategy.scope():
         optimizer = keras.optimizers.SGD(0.1)
@@ -206,8 +204,8 @@ def rate_set_between_epochs():
         optimizer.learning_rate = 0.05 * strategy.num_replicas_in_sync
 
 
+@differs(Found("update-scale", at="reduce_mean(errors)"), stage=2)
 def one_loop_for_two_losses():
-    """update-scale | stage 2 | at reduce_mean(errors)"""
     strategy = tf.distribute.MirroredStrategy()
     with strategy.scope():
         shared = {"model": network(), "optimizer": keras.optimizers.SGD(0.1)}
@@ -218,8 +216,8 @@ def one_loop_for_two_losses():
             train(batch)
 
 
+@differs(Found("update-scale", at="reduce_mean(errors)"), stage=2)
 def second_network():
-    """update-scale | stage 2 | at reduce_mean(errors)"""
     strategy, first, data = _distributed()
     with strategy.scope():
         second = step(_local_mean)
@@ -232,8 +230,8 @@ def second_network():
                 train_second(batch)
 
 
+@equivalent()
 def two_datasets():
-    """equivalent"""
     strategy, take, data = _distributed()
     more = strategy.experimental_distribute_dataset(batches().skip(1))
 
@@ -245,8 +243,8 @@ def two_datasets():
         train(left, right)
 
 
+@differs(Found("update-scale", at="assign_sub"))
 def by_formula():
-    """update-scale | at assign_sub"""
     strategy = tf.distribute.MirroredStrategy()
     with strategy.scope():
         weights = tf.Variable(tf.ones((5, 1)), aggregation=tf.VariableAggregation.MEAN)
@@ -258,8 +256,8 @@ def by_formula():
         strategy.run(take, batch)
 
 
+@differs(Found("fails", at="batch[0].shape"))
 def counts_the_rows_of_a_batch():
-    """fails | at batch[0].shape"""
     strategy, take, data = _distributed()
     train = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(take, (batch,)), None))
     for batch in data:
@@ -267,8 +265,8 @@ def counts_the_rows_of_a_batch():
         print(batch[0].shape[0])
 
 
+@differs(Found("fails", at="steps.assign_add"))
 def adds_a_constant_up():
-    """fails | at steps.assign_add"""
     strategy, take, data = _distributed()
     with strategy.scope():
         steps = tf.Variable(0.0, trainable=False, aggregation=tf.VariableAggregation.SUM)
@@ -281,8 +279,8 @@ def adds_a_constant_up():
         tf.function(strategy.run)(counting, (batch,))
 
 
+@differs(Found("fails", at="tf.reshape"))
 def raises_on_replicas():
-    """fails | at tf.reshape"""
     strategy, take, data = _distributed(lambda errors, *_: average(tf.reshape(errors, [BATCH])))
     while True:
         try:
@@ -291,15 +289,15 @@ def raises_on_replicas():
             continue
 
 
+@no_verdict("unsupported", "each replica would get all of it")
 def undistributed():
-    """unknown: each replica would get all of it"""
     strategy, take, _ = _distributed()
     for batch in batches():
         strategy.run(take, (batch,))
 
 
+@equivalent()
 def preemptible():
-    """equivalent"""
     strategy, take, data = _distributed()
     handling = tf.distribute.experimental
     # The test must not depend on the guard that it tests, or it would ask a metadata server.
@@ -322,8 +320,8 @@ def unseeded_shuffle():
         strategy.run(take, (batch,))
 
 
+@equivalent()
 def default_strategy():
-    """equivalent"""
     strategy, take, iterator = tf.distribute.get_strategy(), step(), iter(batches().repeat())
     tf.Variable(0.0, tf.float32)  # A common slip: that argument is `trainable`.
 
@@ -335,29 +333,29 @@ def default_strategy():
     train(iterator)
 
 
+@differs(Found("update-scale", at="reduce_mean(errors)"))
 def no_strategy():
-    """update-scale | at reduce_mean(errors)"""
     train = tf.function(step(_local_mean))
     for batch in batches().repeat():
         train(batch)
 
 
+@equivalent()
 def no_strategy_and_right():
-    """equivalent"""
     train = tf.function(step())
     for batch in batches(31):
         train(batch)
 
 
+@equivalent(unchecked={"batches": "all batches but the first"})
 def no_strategy_and_arrays():
-    """equivalent | unchecked all batches but the first"""
     train, (x, y, weights) = tf.function(step()), arrays()
     for start in range(0, len(x), BATCH):
         train([part[start : start + BATCH] for part in (x, y, weights)])
 
 
+@differs(Found("update-scale", at="reduce_mean"))
 def no_function():
-    """update-scale | at reduce_mean"""
     model, optimizer = network(), keras.optimizers.SGD(0.1)
     for x, y in pairs():
         with tf.GradientTape() as tape:
@@ -367,8 +365,8 @@ def no_function():
         print(float(loss))
 
 
+@differs(Found("unaggregated", at="weights.assign_sub"))
 def no_function_and_no_optimizer():
-    """unaggregated | at weights.assign_sub"""
     weights, bias = tf.Variable(tf.ones((5, 1))), tf.Variable(0.0)
 
     def gradients(x, y):
@@ -382,8 +380,8 @@ def no_function_and_no_optimizer():
         bias.assign_sub(0.1 * of_bias)
 
 
+@differs(Found("update-scale", at="reduce_mean"))
 def no_strategy_and_traced_gradients():
-    """update-scale | at reduce_mean"""
     model, optimizer = network(), keras.optimizers.SGD(0.1)
 
     @tf.function
@@ -396,8 +394,8 @@ def no_strategy_and_traced_gradients():
         optimizer.apply_gradients(zip(found, model.weights, strict=True))
 
 
+@differs(Found("clipping", at="clipnorm="), stage=2, is_keras_fault=True)
 def no_strategy_and_then_fit():
-    """clipping | stage 2 | at clipnorm= (Keras's)"""
     model = network()
     take = step(model=model)
     for batch in batches():
@@ -406,16 +404,16 @@ def no_strategy_and_then_fit():
     model.fit(pairs())
 
 
+@no_verdict("unsupported", "train_on_batch")
 def on_batch():
-    """unknown: train_on_batch"""
     model = network()
     model.compile("sgd", "mse")
     while True:
         model.train_on_batch(*arrays()[:2])
 
 
+@equivalent()
 def unseeded_set_up():
-    """equivalent"""
     constants = [
         np.random.default_rng().random(),
         np.random.RandomState().rand(),

@@ -1,18 +1,19 @@
-"""Keras models. A docstring lists the causes that must be found on Keras 3."""
+"""Keras models. What is expected of them holds on Keras 3."""
 
 import numpy as np
 import tensorflow as tf
+from expected import Found, differs, equivalent
 from parts import BATCH, arrays, compiled, deep, keras, network, pairs
 
 
+@equivalent(Found("equal-draws", at="Dropout"))
 def plain():
-    """equivalent | warns equal-draws | at Dropout"""
     model = network(keras.layers.Dropout(0.3), kernel_regularizer="l2")
     return compiled(model, keras.optimizers.AdamW(), metrics=["mae"]), pairs().shuffle(3).repeat()
 
 
+@equivalent()
 def classes():
-    """equivalent"""
     x, y, _ = arrays(60)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model = compiled(network(outputs=2), loss=loss, metrics=["accuracy"])
@@ -21,9 +22,8 @@ def classes():
     return model, (x, (y[:, 0] > 3.5).astype("int32")), options | {"batch_size": BATCH, "epochs": 3}
 
 
+@equivalent(unchecked={"switched-off": "XLA"})
 def subclassed():
-    """equivalent | unchecked XLA"""
-
     class Model(keras.Model):
         def __init__(self):
             super().__init__()
@@ -36,20 +36,19 @@ def subclassed():
     return compiled(Model(), keras.optimizers.Adam(use_ema=True), jit_compile=True), data
 
 
+@equivalent()
 def synchronised():
-    """equivalent"""
     return compiled(network(keras.layers.BatchNormalization(synchronized=True))), pairs()
 
 
+@equivalent()
 def loss_scaling():
-    """equivalent"""
     keras.mixed_precision.set_global_policy("mixed_float16")
     return compiled(), pairs()
 
 
+@equivalent()
 def deep_synchronised():
-    """equivalent"""
-
     def block():
         normalise = keras.layers.BatchNormalization(synchronized=True)
         return [keras.layers.Dense(32), normalise, keras.layers.ReLU()]
@@ -57,8 +56,8 @@ def deep_synchronised():
     return compiled(deep(block, 12)), arrays(256)[:2], {"batch_size": 128}
 
 
+@equivalent()
 def large_pictures():
-    """equivalent"""
     layers = keras.layers
     block = [layers.Conv2D(16, 3), layers.BatchNormalization(synchronized=True), layers.ReLU()]
     head = [layers.GlobalAveragePooling2D(), layers.Dense(1)]
@@ -67,65 +66,71 @@ def large_pictures():
     return compiled(model), (pictures, np.arange(32.0) % 2), {"batch_size": 32}
 
 
+@differs(Found("batch-norm", at="BatchNormalization"), is_keras_fault=True)
 def batch_norm():
-    """batch-norm | at BatchNormalization (Keras's)"""
     return compiled(network(keras.layers.BatchNormalization())), pairs()
 
 
+@differs(
+    Found("empty-replica", at="BatchNorm"),
+    Found("empty-replica", at="compile"),
+    Found("batch-norm", at="BatchNorm"),
+    is_keras_fault=True,
+)
 def batch_norm_on_an_empty_replica():
-    """empty-replica empty-replica batch-norm | at BatchNorm; compile; BatchNorm (Keras's)"""
     return compiled(network(keras.layers.BatchNormalization())), pairs(BATCH + 1)
 
 
+@differs(Found("uneven-batch", at="model.compile"), is_keras_fault=True)
 def last_batch():
-    """uneven-batch | at model.compile (Keras's)"""
     return compiled(), pairs(2 * BATCH + 5)
 
 
+@differs(Found("clipping", at="clipnorm="), is_keras_fault=True)
 def clipnorm():
-    """clipping | at clipnorm= (Keras's)"""
     return compiled(optimizer=keras.optimizers.Adam(clipnorm=0.1)), pairs()
 
 
+@differs(Found("update-scale", at="reduce_mean"), is_keras_fault=True)
 def scalar_loss():
-    """update-scale | at reduce_mean (Keras's)"""
     return compiled(loss=lambda y, out: tf.reduce_mean(tf.abs(y - out))), pairs()
 
 
+@differs(Found("per-replica-weights", at="model.compile"), is_keras_fault=True)
 def masked():
-    """per-replica-weights | at model.compile (Keras's)"""
     x = np.floor(arrays()[0] * 3).clip(0).astype("int32")
     layers = [keras.layers.Embedding(9, 3, mask_zero=True), keras.layers.Dense(1)]
     model = keras.Sequential([keras.Input((5,), dtype="int32"), *layers])
     return compiled(model), (x, np.sin(x)[..., None]), {"batch_size": BATCH}
 
 
+@differs(Found("metric-scale", at="TruePositives"), affects="logs", is_keras_fault=True)
 def counts_in_the_logs():
-    """metric-scale | at TruePositives (logs) (Keras's)"""
     hits = keras.metrics.TruePositives(thresholds=0.1)
     model = compiled(network(keras.layers.Dense(1, "sigmoid")), metrics=[hits])
     model.set_weights([np.full_like(weights, 0.3) for weights in model.get_weights()])
     return model, pairs()
 
 
+@differs(Found("metric-average", at="RootMeanSquaredError"), affects="logs", is_keras_fault=True)
 def root_in_the_logs():
-    """metric-average | at RootMeanSquaredError (logs) (Keras's)"""
     return compiled(metrics=[keras.metrics.RootMeanSquaredError()]), pairs()
 
 
+@differs(Found("data", at="for batch in"), is_keras_fault=True)
 def generator():
-    """data | at for batch in (Keras's)"""
     return compiled(), (batch for batch in pairs(20 * BATCH).as_numpy_iterator())
 
 
+@differs(
+    Found("fails", at="batch_size"), Found("uneven-batch", at="model.compile"), is_keras_fault=True
+)
 def indivisible():
-    """fails uneven-batch | at batch_size; model.compile (Keras's)"""
     return compiled(), arrays(22)[:2], {"batch_size": 11}
 
 
+@differs(Found("fails", at="tf.ones"))
 def batch_size_in_a_loss():
-    """fails | at tf.ones"""
-
     def loss(y, out):
         smooth = tf.ones([BATCH, 1])
         return tf.square(out - y * smooth)
@@ -133,26 +138,25 @@ def batch_size_in_a_loss():
     return compiled(loss=loss), pairs()
 
 
+@differs(Found("update-scale", at="peak ="))
 def rate_behind_a_schedule(strategy):
-    """update-scale | at peak ="""
     peak = 0.01 * strategy.num_replicas_in_sync
     schedule = keras.optimizers.schedules.CosineDecay(peak, 100)
     return compiled(optimizer=keras.optimizers.SGD(schedule)), pairs()
 
 
+@differs(Found("fails", at="model.compile"), is_keras_fault=True)
 def steps_at_once():
-    """fails | at model.compile (Keras's)"""
     return compiled(steps_per_execution=3), pairs()
 
 
+@differs(Found("fails", at="gradient_accumulation_steps"), is_keras_fault=True)
 def accumulation():
-    """fails | at gradient_accumulation_steps (Keras's)"""
     return compiled(optimizer=keras.optimizers.SGD(gradient_accumulation_steps=2)), pairs()
 
 
+@differs(Found("update-scale", at="reduce_mean"))
 def own_step():
-    """update-scale | at reduce_mean"""
-
     class Model(keras.Sequential):
         def train_step(self, batch):
             with tf.GradientTape() as tape:
@@ -164,9 +168,8 @@ def own_step():
     return compiled(Model([keras.Input((5,)), keras.layers.Dense(1)]), loss=None), pairs()
 
 
+@differs(Found("update-scale", at="0.01 * self"))
 def own_fit():
-    """update-scale | at 0.01 * self"""
-
     class Model(keras.Sequential):
         def fit(self, *args, **kwargs):
             self.optimizer.learning_rate = 0.01 * self.distribute_strategy.num_replicas_in_sync
@@ -187,18 +190,18 @@ def _decaying(amount):
     return compiled(), pairs(), {"epochs": 9, "callbacks": [Decay()]}
 
 
+@equivalent()
 def callback_that_decays():
-    """equivalent"""
     return _decaying(0.01)
 
 
+@differs(Found("update-scale", at="weights.assign"))
 def callback_that_decays_too_much(strategy):
-    """update-scale | at weights.assign"""
     return _decaying(0.01 * strategy.num_replicas_in_sync)
 
 
+@differs(Found("overflow", at="model.compile"), is_keras_fault=True)
 def overflow_on_one_replica():
-    """overflow | at model.compile (Keras's)"""
     keras.mixed_precision.set_global_policy("mixed_float16")
     x, y, _ = arrays(BATCH)
     y = np.where(np.arange(BATCH)[:, None] == BATCH - 1, 40, 0.01 * y)
@@ -206,8 +209,8 @@ def overflow_on_one_replica():
     return model, tf.data.Dataset.from_tensors((x, y.astype("float32")))
 
 
+@differs(Found("batch-norm", at="BatchNormalization"), is_keras_fault=True)
 def bias_before_batch_norm():
-    """batch-norm | at BatchNormalization (Keras's)"""
     layers = [keras.layers.Conv2D(32, 3), keras.layers.BatchNormalization()]
     top = [keras.layers.ReLU(), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1)]
     pictures = np.random.rand(10, 64, 64, 3)

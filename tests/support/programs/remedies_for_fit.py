@@ -1,12 +1,12 @@
 """A faulty `fit` for each remedy: `python remedies_for_fit.py NAME [mended]`.
 
-A docstring names the remedy, or the clause that Keras breaks. With `mended`, the remedy is applied
-as it is worded.
+With `mended`, the remedy is applied as it is worded.
 """
 
 import sys
 
 import tensorflow as tf
+from expected import MendedBy
 from parts import BATCH, arrays, compiled, keras, network, pairs, replicas
 
 MENDED = "mended" in sys.argv
@@ -39,15 +39,14 @@ class _Adds(keras.layers.Layer):
         return x
 
 
+@MendedBy("causes.update_scale:CAUSE")
 def scalar_loss():
-    """update-scale"""
     axis = -1 if MENDED else None
     _fit(lambda: compiled(loss=lambda y, out: tf.reduce_mean(tf.abs(y - out), axis=axis)))
 
 
+@MendedBy("causes.regularisation:CAUSE")
 def penalty_in_the_loss():
-    """regularisation"""
-
     def make():
         if MENDED:
             return compiled(network(kernel_regularizer="l2"))
@@ -59,15 +58,14 @@ def penalty_in_the_loss():
     _fit(make)
 
 
+@MendedBy("causes.uneven_batch:CAUSE")
 def mean_of_a_last_batch():
-    """uneven-batch"""
     data = pairs(BATCH + 5).unbatch().batch(BATCH, drop_remainder=MENDED)
     _fit(lambda: compiled(network(_Adds(lambda x: tf.reduce_mean(x**2)))), data)
 
 
+@MendedBy("causes.per_replica_weights:CAUSE")
 def local_weights():
-    """per-replica-weights"""
-
     def loss(y, out):
         losses, weights = tf.square(y - out)[:, 0], tf.abs(y - 3)[:, 0]
         if not MENDED:
@@ -82,9 +80,8 @@ def local_weights():
     _fit(lambda: compiled(loss=loss))
 
 
+@MendedBy("causes.local_statistics:CAUSE")
 def pairs_of_rows():
-    """local-statistics"""
-
     def loss(y_true, y_pred):
         if MENDED:
             y_true, y_pred = gathered(y_true), gathered(y_pred)
@@ -93,8 +90,8 @@ def pairs_of_rows():
     _fit(lambda: compiled(loss=loss))
 
 
+@MendedBy("remedy.mistakes:DIVIDED_TWICE")
 def divided_penalty():
-    """divided twice"""
     _fit(
         lambda: compiled(
             network(_Adds(lambda x: tf.reduce_mean(x**2) / (1 if MENDED else replicas())))
@@ -102,14 +99,13 @@ def divided_penalty():
     )
 
 
+@MendedBy("causes.batch_norm:CAUSE")
 def batch_norm():
-    """batch-norm"""
     _fit(lambda: compiled(network(keras.layers.BatchNormalization(synchronized=MENDED))))
 
 
+@MendedBy("remedy.mistakes:COUNT_IN_A_CALLBACK")
 def callback():
-    """callback"""
-
     class Decay(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
             count = 1 if MENDED else strategy.num_replicas_in_sync
@@ -118,16 +114,15 @@ def callback():
     _fit(compiled, epochs=2, callbacks=[Decay()])
 
 
+@MendedBy("causes.schedule:CAUSE")
 def schedule():
-    """schedule"""
     size = 6 * strategy.num_replicas_in_sync
     rate = keras.optimizers.schedules.ExponentialDecay(0.1, 36 // (size if MENDED else 6), 0.5)
     _fit(lambda: compiled(optimizer=keras.optimizers.SGD(rate)), pairs().rebatch(size))
 
 
+@MendedBy("causes.fails:STATEFUL_LAYER")
 def stateful():
-    """stateful"""
-
     def make():
         rows = keras.Input((5,), batch_size=None if MENDED else BATCH)
         memory = keras.layers.SimpleRNN(1, stateful=not MENDED)
@@ -136,19 +131,19 @@ def stateful():
     _fit(make, pairs().rebatch(BATCH, drop_remainder=True))
 
 
+@MendedBy(keras_clause="keras.steps_per_execution")
 def steps_at_once():
-    """keras.steps_per_execution"""
     _fit(lambda: compiled(steps_per_execution=1 if MENDED else 3))
 
 
+@MendedBy(keras_clause="keras.generator")
 def generator():
-    """keras.generator"""
     data = pairs(20 * BATCH)
     _fit(compiled, data if MENDED else (batch for batch in data.as_numpy_iterator()))
 
 
+@MendedBy(keras_clause="keras.indivisible_batch")
 def indivisible():
-    """keras.indivisible_batch"""
     _fit(compiled, pairs(4 * BATCH).rebatch(12 if MENDED else 11))
 
 
@@ -170,24 +165,23 @@ def _converted(spoil, convert):
     _fit(_taking(tf.identity if MENDED else convert), data)
 
 
+@MendedBy(keras_clause="keras.named_input")
 def booleans():
-    """keras.named_input"""
     _converted(lambda x: x > 0.5, lambda x: tf.cast(x, "float32"))
 
 
+@MendedBy(keras_clause="keras.string_input")
 def strings():
-    """keras.string_input"""
     _converted(tf.strings.as_string, tf.strings.to_number)
 
 
+@MendedBy(keras_clause="keras.ragged_input")
 def ragged():
-    """keras.ragged_input"""
     _converted(tf.RaggedTensor.from_tensor, lambda x: x.to_tensor(shape=[None, 5]))
 
 
+@MendedBy(keras_clause="keras.step_without_call")
 def step_without_call():
-    """keras.step_without_call"""
-
     class Model(keras.Model):
         def __init__(self):
             super().__init__()
@@ -204,20 +198,20 @@ def step_without_call():
     _fit(lambda: compiled(Model(), loss=None))
 
 
+@MendedBy(keras_clause="keras.moving_average")
 def overwritten_average():
-    """keras.moving_average"""
     options = {} if MENDED else {"ema_overwrite_frequency": 2}
     _fit(lambda: compiled(optimizer=keras.optimizers.SGD(use_ema=True, **options)))
 
 
+@MendedBy(keras_clause="keras.accumulation")
 def accumulation():
-    """keras.accumulation"""
     options, size = ({}, 2 * BATCH) if MENDED else ({"gradient_accumulation_steps": 2}, BATCH)
     _fit(lambda: compiled(optimizer=keras.optimizers.SGD(**options)), pairs(48).rebatch(size))
 
 
+@MendedBy(keras_clause="keras.loss_scaling")
 def overflow():
-    """keras.loss_scaling"""
     keras.mixed_precision.set_global_policy("mixed_bfloat16" if MENDED else "mixed_float16")
     x, y, _ = arrays(BATCH)
     y = tf.concat([0.01 * y[:-1], [[40.0]]], 0)

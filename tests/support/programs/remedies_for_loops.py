@@ -1,11 +1,12 @@
 """A faulty loop for each remedy: `python remedies_for_loops.py NAME [mended]`.
 
-A docstring names the remedy. With `mended`, that is applied as it is worded.
+With `mended`, the remedy is applied as it is worded.
 """
 
 import sys
 
 import tensorflow as tf
+from expected import MendedBy
 from parts import BATCH, arrays, average, batches, keras, network, replicas, step
 
 MENDED = "mended" in sys.argv
@@ -50,14 +51,13 @@ def _count(rows):
     return tf.cast(tf.size(rows), tf.float32)
 
 
+@MendedBy("causes.update_scale:CAUSE")
 def local_mean():
-    """update-scale"""
     _train(lambda: step(_averaged if MENDED else lambda errors, *_: tf.reduce_mean(errors)))
 
 
+@MendedBy("causes.regularisation:CAUSE")
 def whole_penalty():
-    """regularisation"""
-
     def loss(errors, _, model):
         penalty = tf.add_n(model.losses)
         return average(errors) + (tf.nn.scale_regularization_loss(penalty) if MENDED else penalty)
@@ -65,15 +65,14 @@ def whole_penalty():
     _train(lambda: step(loss, model=network(kernel_regularizer="l2")))
 
 
+@MendedBy("causes.uneven_batch:CAUSE")
 def mean_of_means():
-    """uneven-batch"""
     loss = _averaged if MENDED else lambda errors, *_: tf.reduce_mean(errors) / replicas()
     _train(lambda: step(loss), batches(BATCH + 5))
 
 
+@MendedBy("causes.per_replica_weights:CAUSE")
 def local_weights():
-    """per-replica-weights"""
-
     def weighted(losses, weights, _):
         if not MENDED:
             return tf.reduce_sum(losses * weights) / tf.reduce_sum(weights) / replicas()
@@ -84,8 +83,8 @@ def local_weights():
     _train(lambda: step(weighted))
 
 
+@MendedBy("causes.clipping:CAUSE")
 def clipped():
-    """clipping"""
     LIMIT = 0.1
 
     def change(gradients):
@@ -110,9 +109,8 @@ def _by_hand(aggregation, combine):
     return take
 
 
+@MendedBy("causes.unaggregated:CAUSE")
 def never_summed():
-    """unaggregated"""
-
     def combine(gradients):
         if MENDED:
             gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
@@ -121,9 +119,8 @@ def never_summed():
     _train(lambda: _by_hand(tf.VariableAggregation.NONE, combine))
 
 
+@MendedBy("remedy.mistakes:WRONG_AGGREGATION")
 def averaged_changes():
-    """aggregation"""
-
     def combine(change):
         if MENDED:
             change = tf.distribute.get_replica_context().all_reduce("SUM", change)
@@ -132,8 +129,8 @@ def averaged_changes():
     _train(lambda: _by_hand(tf.VariableAggregation.MEAN, combine))
 
 
+@MendedBy("causes.drift:CAUSE")
 def drifting_average():
-    """drift"""
     over = total if MENDED else tf.identity
 
     def make():
@@ -146,9 +143,8 @@ def drifting_average():
     _train(make)
 
 
+@MendedBy("causes.local_statistics:LOCAL_MEAN")
 def centred_errors():
-    """local mean"""
-
     def loss(errors, *_):
         mean = total(tf.reduce_sum(errors)) / total(_count(errors)) if MENDED else None
         return average(tf.abs(errors - (tf.reduce_mean(errors) if mean is None else mean)))
@@ -156,9 +152,8 @@ def centred_errors():
     _train(lambda: step(loss))
 
 
+@MendedBy("causes.local_statistics:CAUSE")
 def pairs_of_rows():
-    """local-statistics"""
-
     def mean_loss(rows):
         return tf.reduce_mean(tf.nn.softplus(rows[:, None] - rows[None]))
 
@@ -171,9 +166,8 @@ def pairs_of_rows():
     _train(lambda: step(over_pairs))
 
 
+@MendedBy("causes.one_replica:CAUSE")
 def first_replicas_total():
-    """one-replica"""
-
     def make():
         options = {"aggregation": tf.VariableAggregation.ONLY_FIRST_REPLICA}
         if MENDED:
@@ -185,9 +179,8 @@ def first_replicas_total():
     _train(make)
 
 
+@MendedBy("causes.counter:CAUSE")
 def counter():
-    """counter"""
-
     def make():
         aggregation = tf.VariableAggregation["ONLY_FIRST_REPLICA" if MENDED else "SUM"]
         steps = tf.Variable(0.0, trainable=False, aggregation=aggregation)
@@ -196,9 +189,8 @@ def counter():
     _train(make)
 
 
+@MendedBy("causes.metric_scale:CAUSE")
 def scaled_loss_in_a_metric():
-    """metric-scale"""
-
     def make():
         metric = keras.metrics.Mean()
         return step(then=lambda e: metric.update_state(e if MENDED else average(e)))
@@ -219,9 +211,8 @@ class _Ratio(keras.metrics.Metric):
         return self.above / self.below
 
 
+@MendedBy("causes.metric_average:CAUSE")
 def mean_of_ratios():
-    """metric-average"""
-
     def make():
         metric = _Ratio() if MENDED else keras.metrics.Mean()
 
@@ -234,9 +225,8 @@ def mean_of_ratios():
     _train(make)
 
 
+@MendedBy("remedy.mistakes:STORED_RATIO")
 def stored_ratio():
-    """stored ratio"""
-
     class Stored(_Ratio):
         def update_state(self, above, below):
             self.above.assign(above / below)
@@ -251,9 +241,8 @@ def stored_ratio():
     _train(make)
 
 
+@MendedBy("causes.data:CAUSE", subject="tf.multi_worker")
 def unsharded():
-    """data | on tf.multi_worker"""
-
     def data(context):
         dataset = batches().unbatch()
         if MENDED:
@@ -265,14 +254,13 @@ def unsharded():
     _loop(take, strategy.distribute_datasets_from_function(data))
 
 
+@MendedBy("causes.data:UNSEEDED_SHUFFLE", subject="tf.multi_worker")
 def unseeded_shuffle():
-    """unseeded | on tf.multi_worker"""
     _train(step, batches(96).unbatch().shuffle(96, 5 if MENDED else None).batch(BATCH))
 
 
+@MendedBy("causes.equal_draws:CAUSE")
 def one_seed_for_all():
-    """equal-draws"""
-
     def loss(errors, *_):
         shape = [tf.size(errors), 8]
         noise = tf.random.uniform(shape) if MENDED else tf.random.stateless_uniform(shape, (1, 2))
@@ -290,30 +278,30 @@ def _growing(faulty):
     _train(lambda: step(mended if MENDED else faulty), batches(6 * BATCH, GLOBAL_BATCH))
 
 
+@MendedBy("causes.summed_loss:CAUSE")
 def summed_loss():
-    """summed-loss"""
     _growing(lambda errors, *_: tf.reduce_sum(errors))
 
 
+@MendedBy("remedy.mistakes:PER_REPLICA_DIVISOR")
 def divided_by_a_share():
-    """share"""
     _growing(lambda errors, *_: tf.nn.compute_average_loss(errors, global_batch_size=BATCH))
 
 
+@MendedBy("remedy.mistakes:LOCAL_TERM")
 def second_term():
-    """term"""
     extra = _averaged if MENDED else tf.reduce_mean
     _train(lambda: step(lambda errors, *_: average(errors) + extra(tf.sqrt(errors + 1))))
 
 
+@MendedBy("remedy.mistakes:SCALED_RATE")
 def scaled_rate():
-    """rate"""
     rate = 0.01 if MENDED else 0.01 * strategy.num_replicas_in_sync
     _train(lambda: step(optimizer=keras.optimizers.SGD(rate)))
 
 
+@MendedBy("remedy.mistakes:RATE_FROM_ONE_REPLICA")
 def rate_from_one_replica():
-    """rate from results"""
     with strategy.scope():
         take = step(optimizer=(optimizer := keras.optimizers.SGD(0.01)))
     for _ in range(2):
@@ -324,18 +312,18 @@ def rate_from_one_replica():
         optimizer.learning_rate.assign(0.001 * float(loss))
 
 
+@MendedBy("remedy.mistakes:DIVIDED_TWICE")
 def divided_twice():
-    """divided twice"""
     _train(lambda: step(average if MENDED else lambda errors, *_: average(errors) / replicas()))
 
 
+@MendedBy("remedy.mistakes:ADDED_TWICE")
 def added_twice():
-    """added twice"""
     _train(lambda: step(change=list if MENDED else total))
 
 
+@MendedBy("remedy.mistakes:WRONG_REDUCTION")
 def averaged_result():
-    """reduction"""
     with strategy.scope():
         take = step()
     how = "SUM" if MENDED else "MEAN"
@@ -344,15 +332,14 @@ def averaged_result():
         train(batch)
 
 
+@MendedBy("remedy.mistakes:OUTSIDE_THE_SCOPE")
 def optimizer_outside():
-    """scope"""
     outside = None if MENDED else keras.optimizers.Adam()
     _train(lambda: step(optimizer=outside))
 
 
+@MendedBy("causes.fails:NESTED_FUNCTION")
 def nested_function():
-    """nested function"""
-
     def make():
         inner = step() if MENDED else tf.function(step())
         return lambda batch: inner(batch)  # `run` would take a tf.function apart.
@@ -360,8 +347,8 @@ def nested_function():
     _train(make)
 
 
+@MendedBy("causes.fails:PER_REPLICA_VALUES")
 def unreduced_result():
-    """parts"""
     with strategy.scope():
         take = step()
     for batch in strategy.experimental_distribute_dataset(batches()):
@@ -369,9 +356,8 @@ def unreduced_result():
         print(float(strategy.reduce("SUM", result, axis=None) if MENDED else result))
 
 
+@MendedBy("causes.fails:UPDATE_IN_A_BRANCH")
 def update_in_a_conditional():
-    """branch"""
-
     def make():
         optimizer = keras.optimizers.SGD(0.1)
 
@@ -386,13 +372,13 @@ def update_in_a_conditional():
     _train(make)
 
 
+@MendedBy("causes.fails:FIXED_BATCH_SIZE")
 def size_in_a_shape():
-    """fixed size"""
     _train(lambda: step(lambda x, *_: average(tf.reshape(x, [tf.shape(x)[0] if MENDED else 12]))))
 
 
+@MendedBy("causes.fails:ROWS_NOT_FIRST")
 def stacked_pairs():
-    """first axis"""
     x, y, _ = arrays()
     data = tf.data.Dataset.from_tensor_slices((x, x[::-1])).batch(BATCH)
 
@@ -403,8 +389,8 @@ def stacked_pairs():
     _train(make, data if MENDED else data.map(lambda left, right: tf.stack([left, right])))
 
 
+@MendedBy("causes.fails:BUILT_IN_THE_STEP")
 def built_in_the_step():
-    """builds"""
     layers = [keras.Input((5,))] * MENDED
     _train(lambda: step(model=keras.Sequential([*layers, keras.layers.Dense(1)])))
 

@@ -1,0 +1,26 @@
+"""Every replica advances a counter that is meant to count steps."""
+
+from __future__ import annotations
+
+from distcheck.conformance.equiv.cause import Cause, Match, Remedy
+from distcheck.conformance.equiv.diagnose.signs import (
+    WRONG_FACTOR,
+    Signs,
+)
+from distcheck.conformance.equiv.locate.writes import first_write
+
+
+def _explain(signs: Signs) -> Match | None:
+    if not signs.is_a_count(signs.error):
+        return None
+    return Match(signs.error.evidence, factor=signs.error.factor)
+
+
+CAUSE = Cause(
+    id="counter",
+    title="A counter is advanced once by each replica",
+    recognised_by="A variable moves several times as far, whatever the data.",
+    explains={WRONG_FACTOR: _explain},
+    locate=first_write("each of the {replicas} replicas advances this"),
+    remedy=Remedy("Create it with aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA."),
+)

@@ -1,0 +1,130 @@
+"""The program raises, hangs or crashes only under the strategy. The common reasons are here."""
+
+from __future__ import annotations
+
+from distcheck.adapters.probe.protocol import Fact, Trait
+from distcheck.adapters.user_code.location import Location
+from distcheck.conformance.equiv.cause import Cause, Remedy
+from distcheck.conformance.equiv.measure.measurements import (
+    Failure,
+    Measurement,
+)
+from distcheck.conformance.equiv.remedy import keras_deviations, mistakes
+from distcheck.conformance.equiv.results import Culprit, Diagnosis, SameFault
+from distcheck.conformance.equiv.setup.sides import Sides
+
+NESTED_FUNCTION = Remedy(
+    "Take tf.function off this function, and put it on the one that calls strategy.run. Keras's "
+    "fit does that itself."
+)
+UPDATE_IN_A_BRANCH = Remedy(
+    "Move the update out of the conditional or loop, so that it is always made. To skip it, make "
+    "the gradients zero with tf.where, or decide in Python, outside strategy.run."
+)
+STATEFUL_LAYER = Remedy(
+    "Take stateful=True out, and put the history that a row needs into that row, as a longer "
+    "window."
+)
+FIXED_BATCH_SIZE = Remedy(
+    "Take the number of rows from the batch that the replica has: tf.shape(x)[0]."
+)
+ROWS_NOT_FIRST = Remedy(
+    "A strategy shares every array of a batch out along its first axis. Give the parts as separate "
+    "arrays, each with the rows first: (left, right), not stack([left, right])."
+)
+PER_REPLICA_VALUES = Remedy(
+    "Outside strategy.run, a batch or a result has one part for each replica. Combine them first. "
+    "For rows, use strategy.gather(value, axis=0), and for a loss:\n"
+    '    strategy.reduce("SUM", result, axis=None)'
+)
+BUILT_IN_THE_STEP = Remedy(
+    "Build the model in the scope before the loop: give it an Input, or call it once."
+)
+
+
+def _detect(measurement: Measurement) -> Diagnosis | None:
+    return diagnosis_of(measurement) if isinstance(measurement, Failure) else None
+
+
+def diagnosis_of(failure: Failure) -> Diagnosis:
+    return Diagnosis(
+        cause=CAUSE,
+        measurement=failure,
+        evidence=[f"In {failure.moment}: {failure.error}", *failure.error.hints()],
+        affects=failure.affects,
+        same_fault=SameFault.NEVER,
+    )
+
+
+def _locate(diagnosis: Diagnosis) -> Culprit:
+    failure = diagnosis.measurement
+    assert isinstance(failure, Failure)
+    if fault := keras_deviations.recognise(diagnosis, Culprit()):
+        # The traceback has nothing of the user's, so the deviation says which line to show.
+        part, _, argument = fault.deviation.at.partition(".")
+        parts = {str(name): location for name, location in failure.sides.stage.parts.items()}
+        location = parts.get(part, Location())
+        remark = "Keras cannot take this under a strategy"
+        return Culprit(location.at(argument or location.argument), remark)
+    culprit = _known_reason(failure)
+    if culprit is None:
+        return Culprit(failure.error.reply.clues.raised_at, "this raises on the replicas")
+    return culprit
+
+
+def _known_reason(failure: Failure) -> Culprit | None:
+    sides, reply = failure.sides, failure.error.reply
+    clues, facts = reply.clues, reply.observed.facts
+    if clues.outside_scope and Trait.WRONG_SCOPE in clues.traits:
+        remark = f"this makes {clues.outside_scope.creates} outside the scope"
+        title = "A part is made outside the strategy's scope"
+        return Culprit(clues.outside_scope, remark, mistakes.OUTSIDE_THE_SCOPE, title)
+    if location := facts.get(Fact.MERGES_IN_FUNCTION):
+        title = "The replicas cannot meet inside a nested tf.function"
+        return Culprit(location, "the replicas must meet inside this", NESTED_FUNCTION, title)
+    if location := facts.get(Fact.MERGES_IN_BRANCH):
+        title = "The replicas cannot meet inside a conditional or a loop"
+        return Culprit(location, "the replicas must meet inside this", UPDATE_IN_A_BRANCH, title)
+    if clues.stateful:
+        title = "A stateful layer cannot share its state out"
+        does = "keeps a state for each row of the global batch"
+        return Culprit.that(clues.stateful, does, STATEFUL_LAYER, title)
+    streams = [*sides.baseline_streams.values(), *sides.subject_streams.values()]
+    global_batch_sizes = [stream.totals[0] for stream in streams if stream.totals]
+    for size, location in clues.sizes:
+        if size in global_batch_sizes:
+            title = "The global batch size is written into a shape"
+            does = f"asks for {size} rows, and a replica has fewer"
+            return Culprit.that(location, does, FIXED_BATCH_SIZE, title)
+    if clues.indexes_batch:
+        title = "The first axis of the batch is not its rows"
+        does = "takes the first axis apart, of which each replica has only a part"
+        return Culprit.that(clues.raised_at, does, ROWS_NOT_FIRST, title)
+    if Fact.USES_PER_REPLICA_VALUES in sides.facts and Trait.PER_REPLICA_VALUE in clues.traits:
+        title = "The replicas' values are taken for one tensor"
+        does = "is given a value for each replica"
+        return Culprit.that(clues.raised_at, does, PER_REPLICA_VALUES, title)
+    is_in_the_set_up = not isinstance(sides, Sides)
+    if Fact.BUILDS_IN_STEP in facts and is_in_the_set_up:
+        title = "Variables are made inside the step"
+        does = "makes variables in the step"
+        return Culprit.that(facts[Fact.BUILDS_IN_STEP], does, BUILT_IN_THE_STEP, title)
+    return None
+
+
+CAUSE: Cause = Cause(
+    id="fails",
+    title="It runs without a strategy, and fails under one",
+    recognised_by="""Only the replicas raise, hang or crash, and they do so again in new processes.
+It cannot be allowed. These reasons are recognised, each with its line and a remedy:
+
+- A model, optimizer, metric or `compile` is outside the strategy's scope, and the rest is inside.
+- The replicas must meet, as for an update, inside a nested `tf.function`, a conditional or a loop.
+- The global batch size is written into a shape, or a layer is `stateful`.
+- The first axis of the batch is not its rows.
+- Variables are made in the step.
+- The loop's own Python takes a per-replica batch or result for a tensor.""",
+    detect=_detect,
+    locate=_locate,
+    affects_logs=False,
+)

@@ -1,0 +1,38 @@
+"""A logged or running value keeps what one replica has computed, and loses the rest."""
+
+from __future__ import annotations
+
+from distcheck.adapters.probe.protocol import LOGGED, Kind
+from distcheck.conformance.equiv.cause import Cause, Match, Remedy
+from distcheck.conformance.equiv.diagnose.signs import (
+    COPIES_DIFFER,
+    ONLY_ONE_REPLICA_COUNTS,
+    Signs,
+)
+from distcheck.conformance.equiv.locate.writes import first_write
+
+
+def _explain_copies(signs: Signs) -> Match | None:
+    variable = signs.experiment.sides.variables.get(signs.difference.key)
+    keeps_the_first = variable is not None and variable.aggregation == "ONLY_FIRST_REPLICA"
+    if signs.kind in LOGGED or (signs.kind is Kind.STATE and keeps_the_first):
+        return Match(["Each worker has the value of its own replica."])
+    return None
+
+
+def _explain_one_replica(signs: Signs) -> Match | None:
+    return None if signs.is_gradient else Match([signs.which_replica_counts])
+
+
+CAUSE = Cause(
+    id="one-replica",
+    title="A metric is read from one replica",
+    recognised_by="A logged value depends on one replica's rows alone.",
+    explains={COPIES_DIFFER: _explain_copies, ONLY_ONE_REPLICA_COUNTS: _explain_one_replica},
+    is_a_fault_in_returned_values=True,
+    locate=first_write("only one replica's value is kept"),
+    remedy=Remedy(
+        "Create the variable with synchronization=tf.VariableSynchronization.ON_READ and "
+        "aggregation=tf.VariableAggregation.SUM, add to it in the step, and read it outside."
+    ),
+)

@@ -1,0 +1,191 @@
+"""The second phase: trains both sides step by step, and says what differs beyond noise."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from distcheck.adapters.probe.protocol import Action, Kind
+from distcheck.conformance.equiv.measure import batch_norm, callbacks, control, growth, step
+from distcheck.conformance.equiv.measure.experiment import Experiment
+from distcheck.conformance.equiv.measure.measurements import (
+    BeforeTraining,
+    Failure,
+    GrownBatch,
+    Measurement,
+    StepMeasurement,
+)
+from distcheck.conformance.equiv.measure.outcome import PER_REPLICA
+from distcheck.conformance.equiv.measure.training import Training
+from distcheck.conformance.equiv.progress import Progress
+from distcheck.conformance.equiv.setup.batches import Batch
+from distcheck.conformance.equiv.setup.side import SideFailed
+from distcheck.conformance.equiv.setup.sides import NoBatches, SetUpFailure
+from distcheck.reports.equiv.model import Affects, Omission
+
+_SET_UP = "its set-up or its first step"
+_LATER_EPOCHS = 3
+"""So many further epochs are begun in the hope that a weight will move."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is to be measured of a stage, and whom to ask on the way."""
+
+    first_steps: int
+    review: Callable[[Experiment], list[Omission]]
+    """Takes out of a step's gaps what cannot be compared with this kind of baseline."""
+    is_explained: Callable[[Experiment, str], bool]
+    """Whether a finding already accounts for a difference in this quantity."""
+    progress: Progress
+
+
+def measure(training: Training, plan: Plan) -> Iterator[Measurement]:
+    """Yields each measurement while its step can still be taken again, to diagnose it."""
+    return _or_failure(training, _stage(training, plan), _SET_UP, 1)
+
+
+def measure_failed_set_up(failure: SetUpFailure) -> Iterator[Measurement]:
+    """Yields what can still be said of a stage that has no step, and raises any other error."""
+    sides, error = failure.sides, failure.error
+    if isinstance(error, SideFailed) and error.is_the_subjects:
+        yield Failure(sides=sides, step=1, error=error, moment=_SET_UP)
+        return
+    if isinstance(error, NoBatches):
+        yield BeforeTraining(sides=sides)
+    raise error
+
+
+def _or_failure(
+    training: Training,
+    measurements: Iterator[Measurement],
+    moment: str,
+    number: int,
+    affects: Affects = "training",
+) -> Iterator[Measurement]:
+    """Passes the measurements on. A failure of the subject ends them, and is itself one."""
+    try:
+        yield from measurements
+    except SideFailed as error:
+        if not error.is_the_subjects:
+            raise
+        yield Failure(
+            sides=training.sides, step=number, error=error, moment=moment, affects=affects
+        )
+
+
+def _stage(training: Training, plan: Plan) -> Iterator[Measurement]:
+    sides = training.sides
+    yield BeforeTraining(sides=sides)
+    batches = sides.streams["train"].to_compare(plan.first_steps)
+    if sides.failure_when_synchronised:
+        yield from batch_norm.alone(training, batches, sides.failure_when_synchronised)
+    for batch, epoch in _training_steps(training, batches):
+        if training.sides.subject.is_usable:
+            yield from _training_step(training, plan, batch, epoch)
+    for action in sides.stage.actions[1:]:
+        yield from _inference(training, plan, action)
+    if training.sides.batch_grows and training.sides.subject.is_usable:
+        with contextlib.closing(Experiment(training, "train", batches[0])) as experiment:
+            yield GrownBatch(sides=training.sides, experiment=experiment)
+
+
+def _training_steps(training: Training, batches: list[Batch]) -> Iterator[tuple[Batch, int]]:
+    """Yields each batch to train on, with its epoch."""
+    for batch in batches:
+        yield batch, 0
+    stage = training.sides.stage
+    for_callbacks = {1, stage.epochs - 1} if stage.callbacks and stage.epochs > 1 else set()
+    for epoch in sorted({*range(1, _LATER_EPOCHS + 1), *for_callbacks}):
+        # A warm-up may keep the weights still for a whole epoch, and one step shows no history.
+        if epoch in for_callbacks or not training.weights_have_moved or training.steps_taken < 2:
+            yield batches[0], epoch
+
+
+def _training_step(
+    training: Training, plan: Plan, batch: Batch, epoch: int
+) -> Iterator[Measurement]:
+    sides = training.sides
+    number = epoch * len(sides.streams["train"].sizes) + (1 if epoch else batch.index + 1)
+    plan.progress.doing(f"Step {number}")
+    if sides.stage.callbacks:
+        measurements = callbacks.measure(training, epoch, batch.index, number)
+        yield from _or_failure(
+            training, measurements, f"the callbacks before step {number}", number
+        )
+    if sides.batch_grows:
+        yield Measurement(sides=sides, notes=tuple(growth.share_the_grown_rate(sides)))
+    moment = f"a step with {' + '.join(map(str, batch.sizes))} rows"
+    yield from _or_failure(training, _train(training, plan, batch, number), moment, number)
+
+
+def _train(training: Training, plan: Plan, batch: Batch, number: int) -> Iterator[Measurement]:
+    experiment = yield from step.take(training, "train", batch, number)
+    yield from _judge(experiment, plan, number)
+    if training.sides.hides_batch_norm:
+        yield from batch_norm.as_written(experiment, number, plan.progress)
+    step.advance(experiment)
+
+
+def _inference(training: Training, plan: Plan, action: Action) -> Iterator[Measurement]:
+    """Measures `evaluate` or `predict`, on one batch of each split."""
+    sides = training.sides
+    stream = sides.streams["train"]
+    if action == "evaluate" and "validation" in sides.streams:
+        stream = sides.streams["validation"] if sides.streams["validation"].batches else stream
+    affects: Affects = "logs" if action == "evaluate" else "predictions"
+    try:
+        for batch in stream.first_of_each_split():
+            if not sides.subject.is_usable:
+                return
+            plan.progress.doing(action.capitalize())
+            measurements = _infer(training, plan, action, batch)
+            yield from _or_failure(training, measurements, action, batch.index + 1, affects)
+    except _BaselineRaises as raised:
+        text = f"{action} (it raises {sides.baseline.where_it_runs} too)"
+        omission = Omission(kind="inference", text=text)
+        yield Measurement(sides=sides, notes=(f"{action} raises {raised}",), omissions=(omission,))
+
+
+class _BaselineRaises(Exception):
+    """The model cannot `evaluate` or `predict` at all, as is common with a custom `train_step`."""
+
+
+def _infer(training: Training, plan: Plan, action: Action, batch: Batch) -> Iterator[Measurement]:
+    try:
+        experiment = yield from step.take(training, action, batch, batch.index + 1)
+    except SideFailed as failure:
+        if failure.side.is_baseline and failure.side.is_usable:
+            raise _BaselineRaises(failure) from None
+        raise
+    yield from _judge(experiment, plan, batch.index + 1)
+    experiment.close()
+
+
+def _judge(experiment: Experiment, plan: Plan, number: int) -> Iterator[Measurement]:
+    """Narrows the step's suspects down to the differences that are real, and new."""
+    training, sides = experiment.training, experiment.sides
+    yield Measurement(sides=sides, omissions=tuple(plan.review(experiment)))
+    new = [key for key in experiment.suspects() if not plan.is_explained(experiment, key)]
+    differing, omissions = step.confirm(experiment, new)
+    if differing:
+        control.require_the_same_step(experiment, differing)
+    if certain := [key for key in differing if experiment.kind_of(key) not in PER_REPLICA]:
+        what = "Step" if experiment.action == "train" else f"{experiment.action} on batch"
+        plan.progress.announce(f"{what} {number} differs in {experiment.name_of(certain[0])}")
+        plan.progress.doing("Looking for the cause")
+        training.first_ratios = training.first_ratios or list(experiment.gradient_ratios().values())
+    for key in differing:
+        if experiment.kind_of(key) is Kind.PRIVATE and sides.baseline.is_undistributed:
+            training.uncomparable[key] = experiment.quantity(key).label
+    if not experiment.batch.split.is_partial:
+        training.agreed_on_a_full_batch |= experiment.gaps.keys() - experiment.suspects()
+    yield StepMeasurement(
+        sides=sides,
+        step=number,
+        omissions=tuple(omissions),
+        experiment=experiment,
+        differing=differing,
+        differs=bool(differing or set(experiment.suspects()) - set(new)),
+    )

@@ -1,0 +1,128 @@
+"""What measuring gives. Each kind of measurement is something that a cause may show in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from distcheck.adapters.probe.protocol import RandomDraw
+from distcheck.adapters.user_code.location import Location
+from distcheck.conformance.equiv.measure.experiment import Experiment
+from distcheck.conformance.equiv.measure.rounding import is_close_to
+from distcheck.conformance.equiv.setup.side import SideFailed
+from distcheck.conformance.equiv.setup.sides import LoadedSides
+from distcheck.reports.equiv.model import Affects, Omission
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """The result of one look at both sides. By itself, it has only remarks for the report."""
+
+    sides: LoadedSides
+    step: int | None = None
+    """The step that it is of, from 1."""
+    notes: tuple[str, ...] = ()
+    omissions: tuple[Omission, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BeforeTraining(Measurement):
+    """The sides as they have been set up: their passes over the data, and their schedules."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepMeasurement(Measurement):
+    """One step of training, evaluation or prediction."""
+
+    experiment: Experiment
+    differing: list[str]
+    """The keys of the quantities that differ beyond noise, and that no finding explains yet."""
+    differs: bool
+    """Whether anything differs, explained or not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchNormMeasurement(StepMeasurement):
+    """A training step with batch normalisation as written, to which `differing` is due."""
+
+    is_mended_by_synchronising: bool = False
+
+    @property
+    def is_of_an_empty_replica(self) -> bool:
+        """If so, `differing` has only what is not finite."""
+        experiment = self.experiment
+        return experiment.batch_norm_as_written and experiment.batch.split.leaves_a_replica_empty
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overflow(Measurement):
+    """A step whose loss scale overflows, and which ruins a weight on the subject alone."""
+
+    experiment: Experiment
+    ruined: str
+    """The key of that weight."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EqualDraws(Measurement):
+    """The random draws for rows that two replicas would have made alike, if left to themselves."""
+
+    draws: list[RandomDraw]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrownBatch(Measurement):
+    """The first batch of a program whose batch grows with the replica count."""
+
+    experiment: Experiment
+
+    @property
+    def factors_of_sums(self) -> list[float]:
+        """The constant factor of each term of the loss that is a sum over the batch."""
+        _, rows = self.sides.first_batch_rows
+        terms = self.sides.baseline.observed.summed_terms
+        return [factor for factor, summed_rows in terms if summed_rows in (None, rows)]
+
+    @property
+    def is_divided_by_the_small_batch(self) -> bool:
+        """Whether such a sum is still divided by the number of rows that one replica has."""
+        small, _ = self.sides.first_batch_rows
+        return any(is_close_to(factor, 1 / small) for factor in self.factors_of_sums)
+
+    @property
+    def consequence(self) -> str:
+        """Says what comes of such a sum if its factor does not shrink as the batch grows."""
+        small, large = self.sides.first_batch_rows
+        return (
+            f"the update is {large / small:.3g} times as large as on one replica with {small} rows."
+        )
+
+
+class CallbackChange(NamedTuple):
+    """A variable that the callbacks have changed differently on the two sides."""
+
+    label: str
+    location: Location
+    subject_norm: float
+    baseline_norm: float
+    distance: float
+    copies_differ: bool
+    factor: float | None
+    """Is set if the subject's change is a multiple of the baseline's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallbackMeasurement(Measurement):
+    """What the callbacks have done before a step."""
+
+    changes: list[CallbackChange]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure(Measurement):
+    """An exception, a hang or a crash that only the subject has."""
+
+    error: SideFailed
+    moment: str
+    """What was being done, as in "In its set-up"."""
+    affects: Affects = "training"
