@@ -18,7 +18,7 @@ from distcheck.conformance.repro.script import script
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("subject", metavar="SUBJECT", help=options.SUBJECT)
     parser.add_argument("case", metavar="CASE", help="an id from a report or `list checks`")
-    parser.add_argument("--mode", choices=MODES, help="default: the case's first")
+    parser.add_argument("--mode", choices=MODES, help="default: the check's first")
     options.subject(parser)
     options.checks(parser)
     options.launcher(parser)

@@ -13,11 +13,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 from pydantic import BeforeValidator, Field
 
-from distcheck.adapters.errors import CannotRun, suggest
+from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.subjects.capabilities import MODES
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.config.toml_files import Strings, Table, one_of, read_toml, validate
-from distcheck.conformance.suite.cases import Case, Check
+from distcheck.conformance.suite.cases import Case, Check, terms_in
 from distcheck.conformance.suite.catalogue import Catalogue
 
 FORMAT = 1
@@ -35,7 +35,7 @@ Range = Annotated[str, BeforeValidator(_range)]
 
 
 class Expectation(Table):
-    """An empty list or range puts no limit."""
+    """A statement that some cases are known to fail. An empty list or range puts no limit."""
 
     cases: Strings = Field(min_length=1)
     """Patterns: a clause or an area, such as `keras.*`, maybe with some or all parameters."""
@@ -50,10 +50,21 @@ class Expectation(Table):
     strict: bool = True
     """Whether a case that passes makes the expectation stale."""
 
-    def covered(self, catalogue: Catalogue, patterns: Sequence[str] = ()) -> list[Case]:
-        """The cases that it names, or that some of its patterns do, in its modes."""
+    def all_covered(self, catalogue: Catalogue, patterns: Sequence[str] = ()) -> list[Case]:
+        """Every case, default or not, that it names in its modes, or that `patterns` name."""
         named = (case for text in patterns or self.cases for case in _named(text, catalogue))
         return [case for case in dict.fromkeys(named) if not self.modes or case.mode in self.modes]
+
+    def covered(self, catalogue: Catalogue, patterns: Sequence[str] = ()) -> list[Case]:
+        """The cases to run in order to learn whether it still holds.
+
+        For each pattern these are its default cases, or all its cases if none is a default one.
+        """
+        found: list[Case] = []
+        for pattern in patterns or self.cases:
+            cases = self.all_covered(catalogue, [pattern])
+            found += [case for case in cases if case.is_default] or cases
+        return list(dict.fromkeys(found))
 
     def is_for(self, subject: str) -> bool:
         return not self.subjects or _spelling(subject) in map(_spelling, self.subjects)
@@ -91,29 +102,21 @@ def require_real_cases(entries: Sequence[Expectation], catalogue: Catalogue, whe
         for pattern in (text for text in entry.cases if not _named(text, catalogue)):
             if catalogue.is_partial and _checks(pattern, catalogue):
                 continue
-            if check := catalogue.checks.get(_parse(pattern)[0]):
-                hint = suggest(pattern, [case.id for case in check.cases])
-            else:
-                hint = suggest(pattern.partition("[")[0], catalogue.checks)
+            hint = catalogue.suggestion_for(pattern)
             raise CannotRun(f"{where}: entry {number}: cases: there is no case {pattern}.{hint}")
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _named(pattern: str, catalogue: Catalogue) -> list[Case]:
-    wanted, checks = _parse(pattern)[1], _checks(pattern, catalogue)
-    return [case for check in checks for case in check.cases if wanted <= _parse(case.id)[1]]
+    wanted, checks = terms_in(pattern.partition("[")[2]), _checks(pattern, catalogue)
+    return [case for check in checks for case in check.all_cases if wanted <= case.terms]
 
 
 def _checks(pattern: str, catalogue: Catalogue) -> list[Check]:
-    if (clause := _parse(pattern)[0]).endswith(".*"):
+    clause = pattern.partition("[")[0].lower().replace(" ", "")
+    if clause.endswith(".*"):
         return catalogue.areas.get(clause.removesuffix(".*"), [])
     return [catalogue.checks[clause]] if clause in catalogue.checks else []
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _parse(pattern: str) -> tuple[str, frozenset[str]]:
-    clause, _, inside = pattern.lower().replace(" ", "").removesuffix("]").partition("[")
-    return clause, frozenset(filter(None, inside.split(",")))
 
 
 def _spelling(subject: str) -> str:

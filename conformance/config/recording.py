@@ -58,9 +58,22 @@ def _lines_after(table: Any) -> str:
 
 
 def _stale_patterns(run: Run, catalogue: Catalogue) -> Callable[[Expectation], list[int]]:
-    """A pattern is stale only if `run` tried all that it covers, and all of it passed."""
+    """A pattern is stale only if `run` tried all its default cases, and no case of it failed.
+
+    If it has no default case, `run` must have tried all the cases that it names.
+    """
     statuses = {(r.subject, r.check, r.mode): r.status for r in run.results}
     ids = {result.check for result in run.results}
+
+    def is_stale(entry: Expectation, pattern: str, subjects: list[str]) -> bool:
+        if catalogue.is_partial and pattern not in ids:
+            return False
+        needed, seen = set(entry.covered(catalogue, [pattern])), set()
+        for subject, case in itertools.product(subjects, entry.all_covered(catalogue, [pattern])):
+            status = statuses.get((subject, case.id, case.mode))
+            if status or case in needed:
+                seen.add(status)
+        return seen - {"unsupported"} == {"unexpected-pass"}
 
     def indices(entry: Expectation) -> list[int]:
         subjects = [name for name in run.subjects if entry.is_for(name)]
@@ -68,16 +81,7 @@ def _stale_patterns(run: Run, catalogue: Catalogue) -> Callable[[Expectation], l
             entry.holds_for(run.subjects[name].replicas, run.environment) for name in subjects
         ):
             return []
-        found = (
-            {
-                statuses.get((s, c.id, c.mode))
-                for c in entry.covered(catalogue, [p])
-                for s in subjects
-            }
-            for p in entry.cases
-        )
-        stale = [i for i, seen in enumerate(found) if seen - {"unsupported"} == {"unexpected-pass"}]
-        return [i for i in stale if not catalogue.is_partial or entry.cases[i] in ids]
+        return [i for i, pattern in enumerate(entry.cases) if is_stale(entry, pattern, subjects)]
 
     return indices
 

@@ -19,6 +19,8 @@ COULD_NOT_RUN = 2
 
 
 class SubjectCases(pytest.Collector):
+    """The pytest collector of all cases on one subject."""
+
     def __init__(
         self,
         *,
@@ -43,15 +45,17 @@ class SubjectCases(pytest.Collector):
 
 
 class CaseItem(pytest.Item):
+    """The pytest item of one case."""
+
     def __init__(self, *, case: Case, parent: SubjectCases, **options: Any) -> None:
         super().__init__(parent=parent, **options)
-        self._case, self._parent = case, parent
+        self.case, self._parent = case, parent
         self.found: Run | None = None
 
     def runtest(self) -> None:
         try:
             rulings = self._parent.rulings(self._parent.subject)
-            ruling = rulings.on(self._case)
+            ruling = rulings.on(self.case)
         except CannotRun as error:
             message = f"distcheck: {printable(str(error))}"
             if hasattr(self.config, "workerinput"):  # An xdist worker must not end by itself.

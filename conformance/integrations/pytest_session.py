@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Generator
 from pathlib import Path
@@ -27,7 +28,7 @@ from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.runner.schedule import join
 from distcheck.conformance.suite import own_checks
 from distcheck.conformance.suite.cases import Case, checks_in
-from distcheck.conformance.suite.selection import offered
+from distcheck.conformance.suite.selection import matcher, offered, replace_words
 from distcheck.reports.common.text import printable
 from distcheck.reports.suite.causes import notices
 from distcheck.reports.suite.model import Run
@@ -102,6 +103,33 @@ class Hooks:
             raise pytest.Collector.CollectError(printable(str(error))) from None
         self._configuration = dataclasses.replace(self._configuration, catalogue=catalogue)
         return []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        """Lets `-k` take case ids, although pytest's grammar has no `=` or `,`.
+
+        While pytest selects, each such word is replaced by a keyword of the items that it matches.
+        """
+        numbers = itertools.count()
+
+        def as_keyword(word: str) -> str:
+            if "=" not in word:
+                return word
+            keyword, matches = f"distcheck:{next(numbers)}:", matcher(word)
+            for item in items:
+                if isinstance(item, CaseItem) and matches(item.case):
+                    item.extra_keyword_matches.add(keyword)
+            return keyword
+
+        expression = self._option.keyword
+        if "=" in expression:
+            self._option.keyword = replace_words(expression, as_keyword)
+        try:
+            return (yield)
+        finally:
+            self._option.keyword = expression
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -34,7 +34,7 @@ class KnownFailures:
         self._entries: dict[Case, list[tuple[Expectation, str]]] = defaultdict(list)
         for entry in entries:
             if entry[0].holds_for(about.replicas, about.environment):
-                for case in entry[0].covered(catalogue):
+                for case in entry[0].all_covered(catalogue):
                     self._entries[case].append(entry)
 
     def apply(self, case: Case, result: Result) -> Result:

@@ -94,7 +94,7 @@ def assemble(examinations: Sequence[Examination], selected: Collection[Case]) ->
     for examination in examinations:
         finished = examination.finished()
         complete &= chosen <= finished.keys()
-        cases = filter(finished.__contains__, examination.catalogue.cases)
+        cases = filter(finished.__contains__, examination.catalogue.all_cases)
         kept = [finished[c] for c in cases if c in chosen or finished[c].status in BROKEN]
         parts.append(examination.as_run(kept))
     return join(parts, examinations[0].catalogue, complete=complete)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -61,8 +62,9 @@ class Check:
 
     @cached_property
     def cases(self) -> list[Case]:
-        """Every pair of parameter values eagerly, and every single value in `function`.
+        """The default cases, which a run takes unless it is asked for others by their ids.
 
+        They have every pair of parameter values in `eager`, and every single value in `function`.
         The other modes cost as much and differ only in how they build the same graph, so they
         take the first and the last combination.
         """
@@ -73,9 +75,26 @@ class Check:
             Case(self, values, mode) for mode in self.modes for values in chosen.get(mode, ends)
         ]
 
+    @cached_property
+    def all_cases(self) -> list[Case]:
+        """Every combination of parameter values in every mode, each mode's default cases first."""
+        rows = itertools.product(*self.parameters.values())
+        combinations = [dict(zip(self.parameters, row, strict=True)) for row in rows]
+        found: list[Case] = []
+        for mode in self.modes:
+            # Cases are compared by identity, so a default case must be the same object here.
+            by_id = {case.id: case for case in self.cases if case.mode == mode}
+            for values in combinations:
+                case = Case(self, values, mode)
+                by_id.setdefault(case.id, case)
+            found += by_id.values()
+        return found
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """A check with one value for each of its parameters, in one mode."""
+
     check: Check
     parameters: Parameters
     mode: str
@@ -85,12 +104,26 @@ class Case:
         inside = ",".join(f"{name}={value}" for name, value in self.parameters.items())
         return f"{self.check.clause}[{inside}]" if inside else self.check.clause
 
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        """Its clause, and `name=value` for each of its parameters."""
+        return terms_in(self.id)
+
+    @property
+    def is_default(self) -> bool:
+        return self in self.check.cases
+
     @property
     def forerunners(self) -> list[Case]:
         """If one of these hangs, so would this: its clause's first case, and first in its mode."""
         siblings = self.check.cases
         first_in_mode = next(other for other in siblings if other.mode == self.mode)
         return [other for other in dict.fromkeys([siblings[0], first_in_mode]) if other is not self]
+
+
+def terms_in(text: str) -> frozenset[str]:
+    """Splits an id, or a part of one, into its clause and its `name=value` pairs, in lower case."""
+    return frozenset(re.findall(r"[^\[\],]+", text.lower().replace(" ", "")))
 
 
 def check(
@@ -133,10 +166,7 @@ def checks_in(things: Iterable[object]) -> list[Check]:
 
 
 def _covering(parameters: Mapping[str, Sequence[Any]], strength: int) -> list[Parameters]:
-    """Returns few combinations in which any `strength` parameters meet with all their values.
-
-    The choice is greedy and deterministic. Case ids come from it, so it must never change.
-    """
+    """Returns few combinations in which any `strength` parameters meet with all their values."""
     rows = list(itertools.product(*parameters.values()))
     strength = min(strength, len(parameters))
     fresh = {row: set(itertools.combinations(enumerate(row), strength)) for row in rows}

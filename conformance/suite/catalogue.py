@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from distcheck.adapters.errors import CannotRun, suggest
 from distcheck.conformance.checks import MODULES
-from distcheck.conformance.suite.cases import Case, Check, checks_in
+from distcheck.conformance.suite.cases import Case, Check, checks_in, terms_in
 
 INDEPENDENCE = "state.independent"
 """The clause that answers for a case that fails after others but passes alone."""
@@ -17,6 +17,8 @@ INDEPENDENCE = "state.independent"
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
+    """The checks that a run can choose from."""
+
     checks: Mapping[str, Check]
     """By clause id. Each stands after those that it relies on."""
     is_partial: bool = False
@@ -24,7 +26,13 @@ class Catalogue:
 
     @functools.cached_property
     def cases(self) -> list[Case]:
+        """The default cases of all checks."""
         return [case for check in self.checks.values() for case in check.cases]
+
+    @functools.cached_property
+    def all_cases(self) -> list[Case]:
+        """The default cases, and every other combination of each check's parameters."""
+        return [case for check in self.checks.values() for case in check.all_cases]
 
     @functools.cached_property
     def areas(self) -> dict[str, list[Check]]:
@@ -63,12 +71,21 @@ class Catalogue:
         return list(found.values())
 
     def find(self, case_id: str) -> list[Case]:
-        """Returns the case with this id, in each of its modes."""
-        if found := [case for case in self.cases if case.id == case_id.replace(" ", "")]:
-            return found
+        """Returns the case with this id, default or not, in each mode of its check."""
+        terms = terms_in(case_id)
+        if alike := [case for case in self.all_cases if case.terms == terms]:
+            # A parameter may have values that differ only in their letter case.
+            return [case for case in alike if case.id == case_id] or alike
         if check := self.checks.get(case_id):
             raise CannotRun(f"{case_id} has several cases. Name one, such as {check.cases[0].id}")
-        raise CannotRun(f"unknown case {case_id}.{suggest(case_id, {c.id for c in self.cases})}")
+        raise CannotRun(f"unknown case {case_id}.{self.suggestion_for(case_id)}")
+
+    def suggestion_for(self, mistaken: str) -> str:
+        """Returns a sentence that names the case or clause nearest to an unknown id, or nothing."""
+        clause = mistaken.partition("[")[0].strip().lower()
+        if check := self.checks.get(clause):
+            return suggest(mistaken, [case.id for case in check.all_cases])
+        return suggest(clause, self.checks)
 
 
 @functools.cache

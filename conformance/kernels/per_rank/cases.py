@@ -79,7 +79,8 @@ def catalogue(
                 case = RankCase(checks[area], parameters, EAGER, area, collective, one)
                 cases.setdefault(case.id, case)
     for check in checks.values():
-        vars(check)["cases"] = [case for case in cases.values() if case.check is check]
+        own = [case for case in cases.values() if case.check is check]
+        vars(check).update(cases=own, all_cases=own)
     return Catalogue({check.clause: check for check in checks.values()}, is_partial=True)
 
 

@@ -77,7 +77,7 @@ class Examination:
         self._lacks = {
             case: lack.reason
             for lack in libraries.lacks_of(self._joined.library)
-            for case in lack.covered(self.catalogue)
+            for case in lack.all_covered(self.catalogue)
         }
 
     def _ops(self) -> Sequence[str]:

@@ -9,8 +9,7 @@ def areas(*arguments, **options):
     return {case.check.area for case in select(CATALOGUE, *arguments, **options)}
 
 
-def test_all_areas_are_what_the_older_expression_chooses():
-    assert select(CATALOGUE, areas=["all"]) == select(CATALOGUE, "keras or not keras")
+def test_all_areas_are_all_default_cases():
     assert select(CATALOGUE, areas=["all"]) == CATALOGUE.cases
 
 
