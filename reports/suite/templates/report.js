@@ -89,12 +89,7 @@ function named(items, key, name) {
   return exact.length ? exact : items.filter((item) => blurred(item[key]) === blurred(name));
 }
 
-/** A name whose version no column has, as in an older report's link, means all of its subject. */
-function columnsNamed(name) {
-  const found = named(columns, "name", name);
-  return found.length ? found : columns.filter((c) => `${name} `.startsWith(`${c.subject} `));
-}
-
+const columnsNamed = (name) => named(columns, "name", name);
 const chosenColumns = (view) => new Set(view.getAll("subject").flatMap(columnsNamed));
 
 /** Returns the current view less the keys in `drop`, with the pairs in `add`. */

@@ -385,14 +385,3 @@ def test_a_link_may_be_typed_with_the_characters_of_its_names(visit):
     page.evaluate("hash => { location.hash = hash; }", f"subject={column}")
     expect(page.locator("#grid thead th")).to_have_count(2)
     expect(page.locator("[name=subject]:checked")).to_have_attribute("value", column)
-
-
-def test_a_link_from_an_earlier_release_finds_the_reference(visit):
-    results = [result("a.b[axes=0+1]", subject=name) for name in ("tf.mirrored", "ref.mirrored")]
-    column = "ref.mirrored+TF+2.15.1"
-    view = f"#subject={column}&case=a.b%5Baxes%3D0%2B1%5D&mode=eager&on={column}"
-    page = visit(*two_releases(*results), view=view)
-    expect(page.get_by_role("dialog")).to_contain_text("pass on ref.mirrored,")
-    expect(page.locator("#grid th[scope=col] + th")).to_have_text(
-        ["ref.mirrored", "ref.mirrored #2"]
-    )
