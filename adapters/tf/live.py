@@ -20,6 +20,7 @@ from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.keras_fixes.support import applying
 from distcheck.adapters.keras_fixes.support.names import IN_ENVIRONMENT
 from distcheck.adapters.subjects import builtin, capabilities
+from distcheck.adapters.subjects.ranks import RANK_VARIABLES
 from distcheck.adapters.subjects.subject import GPU_ARITHMETIC, Description, Subject
 from distcheck.adapters.tf import builders, gpus, tasks
 from distcheck.adapters.user_code.address import find
@@ -174,7 +175,7 @@ def find_rank(subject: Subject) -> int:
         source = subject.rank or "the launcher"
         raise CannotRun(f"cannot get a rank from {source}: {describe(error)}") from None
     if rank is None:
-        names = subject.rank or ", ".join(tasks.RANK_VARIABLES)
+        names = subject.rank or ", ".join(RANK_VARIABLES)
         raise CannotRun(f"the launcher of {subject.name} sets none of {names}: give `rank`")
     return rank
 

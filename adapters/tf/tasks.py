@@ -6,17 +6,15 @@ import json
 import os
 from typing import Any
 
+from distcheck.adapters.subjects.ranks import rank_in_environment
 from distcheck.adapters.user_code.address import Address
-
-RANK_VARIABLES = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]
 
 
 def launched_rank(source: str) -> int | None:
-    """`source` is a function's address or an environment variable, or else MPI's are tried."""
+    """`source` is a function's address or an environment variable, or empty for the usual ones."""
     if (function := Address.parse(source)).name:
         return int(function.load()())
-    names = [source] if source else RANK_VARIABLES
-    return next((int(os.environ[name]) for name in names if name in os.environ), None)
+    return rank_in_environment([source]) if source else rank_in_environment()
 
 
 def tf_config() -> dict[str, Any]:

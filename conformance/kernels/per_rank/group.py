@@ -6,7 +6,8 @@ import time
 from dataclasses import dataclass, field
 
 from distcheck.adapters.errors import CannotRun, ProcessLost
-from distcheck.conformance.kernels.per_rank import rank, standalone
+from distcheck.adapters.subjects.ranks import RANK_VARIABLES
+from distcheck.conformance.kernels.per_rank import rank
 from distcheck.conformance.kernels.per_rank.cases import RankCase
 from distcheck.conformance.kernels.per_rank.messages import Join, Joined, Tried, TrySample
 from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
@@ -64,7 +65,7 @@ class Group:
         if sorted(told) != list(range(self.count)):
             raise CannotRun(
                 f"the launcher of {subject.name} must give each process its rank, in one of "
-                f"{', '.join(standalone.RANK_VARIABLES)}"
+                f"{', '.join(RANK_VARIABLES)}"
             )
         return [children[told.index(number)] for number in range(self.count)]
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from distcheck.adapters.errors import CannotRun, KernelFault
 from distcheck.adapters.message import Message
+from distcheck.adapters.subjects.ranks import rank_in_environment
 from distcheck.adapters.user_code.address import find
 from distcheck.adapters.user_code.frames import describe
 from distcheck.conformance.kernels import arrays, signatures
@@ -39,7 +40,8 @@ def preload_torch() -> None:
 
 
 def serve(channel: Channel) -> None:
-    job = channel.ask(Rank(index=standalone.launched_rank()), Join)
+    launched_rank = rank_in_environment()
+    job = channel.ask(Rank(index=-1 if launched_rank is None else launched_rank), Join)
     standalone.introduce(job.rank, job.ports)
     sys.argv[:] = [job.address.origin]
     sys.path.insert(0, os.getcwd())

@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.subjects.ranks import rank_in_environment
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.config.expectations import Expectation
 from distcheck.conformance.kernels import arrays
@@ -74,10 +75,10 @@ import importlib
 import inspect
 {_code(inspect.getsource(standalone))}
 
-{bundle(Address.of(keep_to_loopback), [], "")[0]}
+{bundle(Address.of(keep_to_loopback), [Address.of(rank_in_environment)], "")[0]}
 
 
-rank = become_a_rank({n}, {launcher!r})
+rank = become_a_rank({n}, {launcher!r}, rank_in_environment)
 keep_to_loopback()
 
 {_kernel(subject, case.collective)}

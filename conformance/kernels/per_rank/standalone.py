@@ -11,13 +11,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (It gives NumPy the dtype bfloat16.)
 import numpy as np
 
-RANK_VARIABLES = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID", "RANK"]
 PATIENCE_SECONDS = 120
-
-
-def launched_rank() -> int:
-    """-1 if no launcher has told this process."""
-    return next((int(os.environ[name]) for name in RANK_VARIABLES if name in os.environ), -1)
 
 
 def introduce(rank: int, ports: list[int]) -> None:
@@ -31,10 +25,13 @@ def introduce(rank: int, ports: list[int]) -> None:
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(ports[0]))
 
 
-def become_a_rank(ranks: int, launcher: list[str]) -> int:
-    """Runs this script once for each rank, and returns only there."""
+def become_a_rank(ranks: int, launcher: list[str], launched_rank: Any) -> int:
+    """Runs this script once for each rank, and returns only there.
+
+    Under a launcher, each process calls `launched_rank` to learn its rank.
+    """
     if told := os.environ.get("REPRO_PORTS"):
-        rank = launched_rank() if launcher else int(sys.argv[1])
+        rank: int = launched_rank() if launcher else int(sys.argv[1])
         introduce(rank, json.loads(told))
         return rank
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(ranks)]
