@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import threading
 from concurrent.futures import Future
@@ -27,7 +26,7 @@ OWN_ERROR = "distcheck's own error"
 
 
 class Examination:
-    """Safe to use from several threads."""
+    """Gives the cases their statuses on one subject. It is safe to use from several threads."""
 
     def __init__(
         self,
@@ -103,10 +102,10 @@ class Examination:
                 reason = f"{self.twin.name} does not pass this case, so it judges no subject."
                 blocked_by = {"status": "blocked", "blocked_by": OWN_ERROR, "reason": reason}
                 return own.model_copy(update=blocked_by)
-        result = self._try(case, twin)
+        result, attempt = self._try(case, twin)
         if result.status in BROKEN and (
             blocked := self._blocked_by_an_earlier_case(case)
-            or self._blocked_by_a_missing_member(case, result)
+            or self._blocked_by_a_missing_member(case, attempt)
         ):
             return blocked
         if case.check.clause == INDEPENDENCE and result.status == "pass" and self._leaks:
@@ -123,19 +122,18 @@ class Examination:
                     return lack
         return None
 
-    def _blocked_by_a_missing_member(self, case: Case, result: Result) -> Result | None:
+    def _blocked_by_a_missing_member(self, case: Case, attempt: Attempt) -> Result | None:
         """Blocks a case that failed on a member whose absence an `interface` clause reports."""
-        raised = result.raised.message if result.raised else ""
-        if not self._blocking or "AttributeError" not in result.outcome:
+        wanted = attempt.cause.missing_attribute if attempt.cause else None
+        if not self._blocking or not wanted:
             return None
         for check in self.catalogue.checks.values():  # They come first, and wait for no later one.
             if check is case.check or check.area != "interface":
                 break
             cause = self.result(check.cases[0])
             missing = cause.differences[0].got if cause.differences else []
-            wanted = [name for name in missing if re.search(rf"\b{name}\b", raised)]
-            if cause.status in BROKEN and wanted:
-                reason = f"It needs `{wanted[0]}`, which the strategy lacks."
+            if cause.status in BROKEN and wanted in missing:
+                reason = f"It needs `{wanted}`, which the strategy lacks."
                 return make_result(
                     case, self.subject.name, "blocked", blocked_by=check.clause, reason=reason
                 )
@@ -162,16 +160,16 @@ class Examination:
                 )
         return None
 
-    def _try(self, case: Case, twin: Attempt | None) -> Result:
+    def _try(self, case: Case, twin: Attempt | None) -> tuple[Result, Attempt]:
         """Runs a case. The first failure of a clause counts only if a fresh group repeats it."""
 
-        def once(*, fresh: bool) -> tuple[Result, bool]:
+        def once(*, fresh: bool) -> tuple[Result, Attempt]:
             attempt = self._pool.attempt(self.subject, case, self._timeout(), fresh=fresh)
             found = judge(case, self.subject.name, attempt, twin)
             found.repro = self._repro(case) if found.status in BROKEN else ""
-            return self._known.apply(case, found), attempt.fresh
+            return self._known.apply(case, found), attempt
 
-        result, fresh = once(fresh=False)
+        result, attempt = once(fresh=False)
         trusted = case.check.clause in self._confirmed or (
             self._hangs and result.status == "timeout"
         )
@@ -181,8 +179,8 @@ class Examination:
         else:
             in_a_cluster = bool(self.subject.tasks())
             maybe_lost = result.status == "crash" or (in_a_cluster and not result.differences)
-        if result.status in BROKEN and (maybe_lost or not (fresh or trusted)):
-            first, (result, _) = result, once(fresh=True)
+        if result.status in BROKEN and (maybe_lost or not (attempt.fresh or trusted)):
+            first, (result, attempt) = result, once(fresh=True)
             if result.status not in BROKEN:
                 # A slow machine, a killed process or a lost connection says nothing of the state.
                 if first.status == "fail" and (first.differences or not self.subject.tasks()):
@@ -192,7 +190,7 @@ class Examination:
         if result.status in BROKEN:
             self._confirmed.add(case.check.clause)
             self._hangs |= result.status == "timeout"
-        return result
+        return result, attempt
 
     def _timeout(self) -> float:
         network = _ROUND_TRIPS * self.subject.workers * self.description.round_trip

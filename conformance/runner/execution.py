@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import importlib
 import linecache
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from distcheck.adapters.errors import OutOfStepError
@@ -116,17 +118,34 @@ def _record(check: Callable[[Trial], None], t: Trial, executor: modes.Eager) -> 
         ]
         message = str(error).strip()[:_MAX_MESSAGE]
         raised = Raised(type=type(error).__name__, message=message, frames=lines)
+        missing_attribute = None
         if isinstance(error, AttributeError):
-            raised.meaning = _wrong_kind(error, t)
-        return Record(t.observations, raised, replace_worker=True)
+            raised.meaning, missing_attribute = _wrong_kind(error, t), error.name
+        return Record(
+            t.observations,
+            raised,
+            replace_worker=True,
+            missing_attribute=missing_attribute,
+            is_out_of_step=isinstance(error, OutOfStepError),
+        )
     return Record(t.observations, replace_worker=t.replace_worker)
 
 
 def _wrong_kind(error: AttributeError, t: Trial) -> str:
     """Explains an error that our own line got from a value which the strategy had handed it."""
-    lookups = ("__getattr__", "__getattribute__")
-    asker = next(f for f in reversed(frames.of_error(error)) if f.function not in lookups)
+    stack = zip(traceback.walk_tb(error.__traceback__), frames.of_error(error), strict=True)
+    asker = [location for (frame, _), location in stack if not _serves_a_lookup(frame)][-1]
     of_the_strategy = error.obj is t.strategy or error.obj is getattr(t.strategy, "extended", t)
     if error.name and asker.file.startswith(_OUR_CHECKS) and not of_the_strategy:
         return wrong_kind(error.obj, error.name)
     return ""
+
+
+def _serves_a_lookup(frame: FrameType) -> bool:
+    """Whether a frame runs the method by which its first argument's class looks attributes up."""
+    code = frame.f_code
+    if not code.co_argcount:
+        return False
+    classes = type(frame.f_locals.get(code.co_varnames[0])).__mro__
+    hooks = [vars(cls).get(name) for cls in classes for name in ("__getattr__", "__getattribute__")]
+    return any(getattr(hook, "__code__", None) is code for hook in hooks)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from dataclasses import dataclass, field, replace
 
@@ -22,8 +21,8 @@ from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.records import Record
 
 _GRACE_SECONDS = 1.0
-_TRIES = 4
-_PORT_TAKEN = re.compile("Address already in use|Could not start gRPC server")
+_MOST_STARTS = 4
+"""How often a group is started if something outside distcheck keeps killing it."""
 _ONE_HOST = "\nIts launcher has no network. If it is to reach other hosts, set `listen = true`."
 _UNFINISHED = Record([{"refused": True}], replace_worker=True)
 """The record of a rank that we ended ourselves. It has claimed nothing."""
@@ -46,8 +45,16 @@ class Attempt:
         """A rank that left a check early may pair its next collective with a peer's current one."""
         return bool(self.lost) or any(record.replace_worker for record in self.records)
 
+    @property
+    def cause(self) -> Record | None:
+        """The first record with an exception. A rank that only noticed another leave comes last."""
+        with_errors = [record for record in self.records if record.raised]
+        return min(with_errors, key=lambda record: record.is_out_of_step, default=None)
+
 
 class Group:
+    """All processes of one instance of a subject: one worker, or a cluster."""
+
     def __init__(
         self,
         supervisor: Supervisor,
@@ -59,7 +66,7 @@ class Group:
         self.supervisor, self._subject, self._probe = supervisor, subject, probe
         self._fresh = True
         tasks = subject.tasks()
-        for tries_left in reversed(range(_TRIES)):
+        for starts in range(1, _MOST_STARTS + 1):
             ports = supervisor.ask(messages.FindPorts(count=len(tasks)), messages.Ports)
             self._cluster = cluster_on(tasks, ports.numbers)
             self.children = Children(supervisor, worker.serve, sandbox)
@@ -68,9 +75,11 @@ class Group:
                 return
             except BaseException as error:
                 self.children.close()
-                port_was_taken = tasks and _PORT_TAKEN.search(str(error))
-                if not (tries_left and (port_was_taken or is_of_a_kill(error))):
-                    raise
+                if is_of_a_kill(error) and starts < _MOST_STARTS:
+                    continue
+                if tasks and starts == 1 and _may_be_a_taken_port(error):
+                    continue
+                raise
 
     def _bring_up(self) -> Description:
         subject = self._subject
@@ -184,3 +193,13 @@ class Group:
         (answer,) = self.children.hear_all([client], messages.Returned, STARTUP_SECONDS)
         self.children.kill(client)
         return answer
+
+
+def _may_be_a_taken_port(error: BaseException) -> bool:
+    """Whether a cluster that failed to start with this error deserves a second try, on new ports.
+
+    Another program can take a port between our choice of it and a server's start. TensorFlow has no
+    error of its own for that, so any failure counts, except a hang and those with a known cause.
+    """
+    has_hung = isinstance(error.__cause__, ProcessLost) and error.__cause__.hung
+    return type(error) is CannotRun and not has_hung

@@ -45,9 +45,7 @@ def judge(case: Case, subject: str, attempt: Attempt, twin: Attempt | None = Non
     else:
         ranked = ((rank, d) for rank, found in enumerate(by_rank) for d in found)
         differences = [d.model_copy(update={"rank": rank}) for rank, d in ranked]
-    errors = [record.raised for record in attempt.records if record.raised]
-    # A rank that only noticed that another had left is not the cause.
-    raised = min(errors, key=lambda error: error.type == "OutOfStepError", default=None)
+    raised = attempt.cause.raised if attempt.cause else None
     if signs := [*map(_sign, differences), *([f"raises {raised.type}"] if raised else [])]:
         outcome, log = "; ".join(dict.fromkeys(signs)), attempt.log
         return result("fail", outcome=outcome, differences=differences, raised=raised, log=log)

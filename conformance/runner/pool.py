@@ -18,7 +18,7 @@ from distcheck.reports.common.text import printable
 
 
 class Pool:
-    """Safe to use from several threads. Each gets a group to itself."""
+    """Starts groups and reuses idle ones. Each thread that uses it gets a group to itself."""
 
     def __init__(
         self, environment: Mapping[str, str] | None = None, interpreter: Interpreter | None = None

@@ -26,11 +26,15 @@ class Observation(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Record:
-    """Of one case, on one rank."""
+    """What one rank observed in one case."""
 
     observations: list[Observation]
     raised: Raised | None = None
     replace_worker: bool = False
+    missing_attribute: str | None = None
+    """If it raised an AttributeError, the name that was looked up."""
+    is_out_of_step: bool = False
+    """Whether it raised only because another rank had left the check."""
 
     @property
     def refused(self) -> bool:

@@ -58,7 +58,12 @@ def test_every_case_of_the_suite_is_found_by_its_id():
 
 @pytest.mark.parametrize(
     "expression",
-    [WRONG, "Mine.Sum[c=1, a=1, b=0]", "mine.sum and a=1 and b=0 and c=1", f"({WRONG} or no_such_word)"],
+    [
+        WRONG,
+        "Mine.Sum[c=1, a=1, b=0]",
+        "mine.sum and a=1 and b=0 and c=1",
+        f"({WRONG} or no_such_word)",
+    ],
 )
 def test_an_expression_that_names_a_combination_chooses_it(catalogue, expression):
     assert select(catalogue, expression) == catalogue.find(WRONG)
