@@ -10,7 +10,7 @@ from distcheck.adapters.errors import CannotRun, ProcessLost, suggest
 from distcheck.conformance.bench import timing
 from distcheck.conformance.processes import mpi
 from distcheck.conformance.processes.messages import Environment, TimeAllReduce, Timed
-from distcheck.conformance.processes.stream import Stream
+from distcheck.conformance.processes.remote_generator import RemoteGenerator
 from distcheck.reference.collectives import ALGORITHMS
 from distcheck.reports.bench.model import MPI, OURS, TENSORFLOW, Bench, size_text
 
@@ -42,14 +42,17 @@ def measure(
     lacking[MPI] = "" if launchers else mpi.lacking()
     bench.skipped = {name: f"{reason}." for name, reason in lacking.items() if reason}
     apart = request.model_copy(update={"ranks": bench.processes})
-    streams = {OURS: Stream(timing.ours, request), TENSORFLOW: Stream(timing.tensorflow, request)}
+    generators = {
+        OURS: RemoteGenerator(timing.ours, request),
+        TENSORFLOW: RemoteGenerator(timing.tensorflow, request),
+    }
     for name, launcher in ({each: each for each in launchers} or {MPI: mpi.LAUNCHER}).items():
-        streams[name] = Stream(timing.processes, apart, bench.processes, launcher)
-    for name in [name for name in streams if name not in bench.skipped]:
+        generators[name] = RemoteGenerator(timing.processes, apart, bench.processes, launcher)
+    for name in [name for name in generators if name not in bench.skipped]:
         tell(f"Starting {name}")
         is_needed = name == OURS or name in launchers
         try:
-            for message in streams[name]:
+            for message in generators[name]:
                 is_needed = True
                 if isinstance(message, Environment):
                     _add_facts(bench, message.facts)
@@ -57,7 +60,7 @@ def measure(
                     bench.timings.append(message.timing)
                     tell(f"Timed {message.timing.label} at {size_text(message.timing.size)}")
         except (ProcessLost, CannotRun) as error:
-            reason = f"{error}\n{streams[name].output}".strip()
+            reason = f"{error}\n{generators[name].output}".strip()
             if is_needed:
                 raise CannotRun(f"while timing {name}: {reason}") from None
             bench.skipped = bench.skipped | {name: reason}

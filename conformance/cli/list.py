@@ -32,11 +32,13 @@ def _lines(arguments: Namespace, configuration: Configuration) -> Iterator[str]:
         width = max(map(len, summaries))
         yield from (f"{name:<{width}}  {summary}" for name, summary in summaries.items())
         return
-    areas = arguments.area or [ALL] * (arguments.what == "areas")
+    areas = arguments.area
+    if arguments.what == "areas" and not areas:
+        areas = [ALL]
     cases = select(configuration.catalogue, arguments.expression, arguments.mode, areas)
     if arguments.what == "areas":
         for area, count in Counter(case.check.area for case in cases).items():
-            yield f"{area:<20}{count:>4} case{'s' * (count > 1)}"
+            yield f"{area:<20}{count:>4} {'cases' if count > 1 else 'case'}"
     elif arguments.what == "clauses":
         for check in dict.fromkeys(case.check for case in cases):
             yield check.clause

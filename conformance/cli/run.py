@@ -16,7 +16,7 @@ from distcheck.conformance.config.numbers import SECONDS, number
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.runner.schedule import assemble, broad_first, default_jobs, examine
-from distcheck.conformance.suite.selection import ALL, select
+from distcheck.conformance.suite.selection import ALL, KERAS, select
 from distcheck.reports.suite import terminal
 from distcheck.reports.suite.model import Run
 from distcheck.reports.suite.progress import progress
@@ -51,8 +51,7 @@ def main(arguments: Namespace) -> int:
     expect = arguments.expect + result_files.recorded(arguments)
     configuration = Configuration.read(arguments.checks, expect)
     subjects = _subjects(arguments, configuration)
-    areas = arguments.area or [ALL] * arguments.all or ["keras"] * bool(arguments.keras_fixes)
-    cases = select(configuration.catalogue, arguments.expression, arguments.mode, areas)
+    cases = select(configuration.catalogue, arguments.expression, arguments.mode, _areas(arguments))
     inputs = [*arguments.checks, *configuration.files(subjects)]
     outputs = result_files.outputs(arguments, configuration.catalogue, inputs)
 
@@ -90,6 +89,14 @@ def main(arguments: Namespace) -> int:
             run = assemble(examinations, cases)
     result_files.say_what_is_next(arguments)
     return _exit_code(run)
+
+
+def _areas(arguments: Namespace) -> list[str]:
+    if arguments.area:
+        return list(arguments.area)
+    if arguments.all:
+        return [ALL]
+    return [KERAS] if arguments.keras_fixes else []
 
 
 def _subjects(arguments: Namespace, configuration: Configuration) -> list[Subject]:

@@ -60,7 +60,7 @@ class DistributionTestBase(absltest.TestCase):  # type: ignore[misc]
                 self.skipTest(ruling.message)
 
         cls._configuration = Configuration.read(cls.checks)
-        cases = offered(cls._configuration.catalogue, areas=[ALL] * cls.keras)
+        cases = offered(cls._configuration.catalogue, areas=[ALL] if cls.keras else [])
         tests: dict[str, Any] = {}
         parameterized.expand(
             [(case,) for case in cases],

@@ -12,8 +12,8 @@ from distcheck.adapters.errors import CannotRun, KernelFault, ProcessLost
 from distcheck.adapters.message import Message
 from distcheck.adapters.user_code import frames
 from distcheck.adapters.user_code.location import Location
-from distcheck.conformance.processes.messages import Checked, Doing, Heading
-from distcheck.conformance.processes.stream import Stream
+from distcheck.conformance.processes.messages import Checked, Heading, NextStep
+from distcheck.conformance.processes.remote_generator import RemoteGenerator
 from distcheck.reports.kernels.model import KernelResult
 
 COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter", "broadcast", "all_gather", "all_to_all")
@@ -44,7 +44,7 @@ def perform(cases: Iterable[KernelCase], timeout: float) -> Iterator[Message]:
     """In the child: announces each case, runs it, and says how it went."""
     for case in cases:
         result = KernelResult(case.area, case.label, "pass", case.facets)
-        yield Doing(what=case.label, seconds=timeout * case.slowness, case=result)
+        yield NextStep(what=case.label, seconds=timeout * case.slowness, case=result)
         try:
             with np.errstate(all="ignore"):  # NaN and infinity are there on purpose.
                 result = replace(result, note=case.run() or "")
@@ -53,15 +53,15 @@ def perform(cases: Iterable[KernelCase], timeout: float) -> Iterator[Message]:
         yield Checked(result=result)
 
 
-def results(stream: Stream) -> Iterator[KernelResult | str]:
+def results(generator: RemoteGenerator) -> Iterator[KernelResult | str]:
     """In the controller: yields any heading, then each result. A hang or a crash is the last.
 
-    That counts only if a new process has it in the same case, so the stream is then run again.
+    That counts only if a new process has it in the same case, so the generator is then run again.
     """
     shown = 0
     losses: list[_Loss] = []
     while True:
-        for index, item in enumerate(_one_run(stream)):
+        for index, item in enumerate(_one_run(generator)):
             if isinstance(item, _Loss):
                 break
             if index >= shown:
@@ -71,11 +71,11 @@ def results(stream: Stream) -> Iterator[KernelResult | str]:
             require_only_kills([(loss.where, loss.lost) for loss in losses])
             return
         if item.case and any(earlier.case == item.case for earlier in losses):
-            yield item.result(stream.output)
+            yield item.result(generator.output)
             return
         losses.append(item)
         if len(losses) > _MOST_ISOLATED_LOSSES or not (item.case or item.lost.was_killed):
-            raise CannotRun("\n".join([f"{item.where}: {item.lost}", item.stack, stream.output]))
+            raise CannotRun("\n".join([f"{item.where}: {item.lost}", item.stack, generator.output]))
 
 
 @dataclass(frozen=True)
@@ -108,18 +108,18 @@ def require_only_kills(isolated: list[tuple[str, ProcessLost]]) -> None:
             raise CannotRun(f"{where}: {lost}. That did not come back in new processes")
 
 
-def _one_run(stream: Stream) -> Iterator[KernelResult | str | _Loss]:
+def _one_run(generator: RemoteGenerator) -> Iterator[KernelResult | str | _Loss]:
     case, doing = None, "starting"
     try:
-        for message in stream:
+        for message in generator:
             match message:
                 case Heading(text=text):
                     yield text
                 case Checked(result=result):
-                    yield replace(result, evidence=result.evidence | {"Output": stream.output})
-                case Doing(what=what, case=None):
+                    yield replace(result, evidence=result.evidence | {"Output": generator.output})
+                case NextStep(what=what, case=None):
                     doing = what
-            case = message.case if isinstance(message, Doing) else None
+            case = message.case if isinstance(message, NextStep) else None
     except ProcessLost as lost:
         yield _Loss(lost, case, f"in {case.area}, {case.label}" if case else f"while {doing}")
 

@@ -17,7 +17,7 @@ from distcheck.conformance.kernels import signatures, symbols
 from distcheck.conformance.kernels.arrays import array_cases
 from distcheck.conformance.kernels.cases import DTYPES, KernelCase, perform
 from distcheck.conformance.kernels.judge import REDUCTIONS, Kernel, options_of
-from distcheck.conformance.processes.messages import CheckKernel, Doing, Heading
+from distcheck.conformance.processes.messages import CheckKernel, Heading, NextStep
 from distcheck.reference.collectives import Schedule
 from distcheck.reports.kernels.model import KernelResult
 
@@ -34,7 +34,7 @@ _IMPORT_SLOWNESS = 3
 def check(request: CheckKernel) -> Iterator[Message]:
     assert request.kernel
     (origin, name), collective, timeout = request.kernel, request.collective, request.timeout
-    yield Doing(what=f"importing {origin}", seconds=timeout * _IMPORT_SLOWNESS)
+    yield NextStep(what=f"importing {origin}", seconds=timeout * _IMPORT_SLOWNESS)
     sys.argv[:] = [origin]
     sys.path.insert(0, os.getcwd())
     found = find(request.kernel)
@@ -49,7 +49,7 @@ def check(request: CheckKernel) -> Iterator[Message]:
     parameters = signatures.parameters_of(found)
     function = signatures.by_keyword(found, parameters)
     first = KernelResult("first call", "with a rank count", "pass")
-    yield Doing(what=first.area, seconds=timeout, case=first)
+    yield NextStep(what=first.area, seconds=timeout, case=first)
     if _is_schedule(function, parameters):
         takes = signatures.takes(name, parameters, options_of(collective) & {"root"}, _FORMS)
         yield Heading(text=f"a schedule for {collective}, on symbols")

@@ -1,7 +1,8 @@
-"""Puts a process under a *broker*: a parent that decides on some of its system calls.
+"""Puts a process under a *broker*: a parent that allows, refuses or emulates its system calls.
 
-The broker is the parent because Ubuntu lets only an ancestor read a process's memory. To everyone
-else it stands in for its child: it passes signals on, and ends in the way that the child ends.
+The broker is the parent because Ubuntu lets only an ancestor read a process's memory. Other
+processes can treat the broker as if it were its child: it forwards signals, and exits as the child
+does.
 
 Repro scripts quote from this module, so it uses only the standard library.
 """
@@ -21,20 +22,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
-from distcheck.conformance.processes.seccomp import SuspendedCall, intercept, speed_up
+from distcheck.conformance.processes.descendants import become_subreaper, die_with_parent
+from distcheck.conformance.processes.seccomp import SuspendedCall, intercept, wake_on_same_core
 
 Decide = Callable[[SuspendedCall], int | None]
 """Returns the call's result, or None to let it proceed. An OSError becomes the call's error."""
 
-FAULT = 113
-"""The exit code of a broker that has failed by a fault of its own."""
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+CRASH_CODE = 113
+"""The exit code of a broker that has crashed, as opposed to passing on its child's exit code."""
+_FORWARDED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
 @functools.cache
 def why_impossible() -> str:
-    """Says why no process can have a broker on this system, or nothing if one can."""
+    """Returns the reason why this system cannot run a broker, or an empty string if it can."""
     ours, theirs = socket.socketpair()
     marker = ctypes.create_string_buffer(b"readable")
     if (child := os.fork()) == 0:
@@ -62,16 +63,21 @@ def why_impossible() -> str:
         os.waitpid(child, 0)
 
 
-def split_off(install_filter: Callable[[], int], decide: Decide) -> None:
-    """Forks, and returns only in the child, which has then called `install_filter`."""
+def fork_under_broker(install_filter: Callable[[], int], decide: Decide) -> None:
+    """Forks. The parent becomes the broker, and this function returns only in the child.
+
+    The child calls `install_filter`, which returns a seccomp listener. The broker calls `decide`
+    for each system call that the filter suspends.
+    """
     ours, theirs = socket.socketpair()
-    _control(_PR_SET_CHILD_SUBREAPER, 1)
+    become_subreaper()
     if child := os.fork():
         theirs.close()
-        _be_the_broker(child, ours, decide)
+        _run_broker(child, ours, decide)
     ours.close()
-    _control(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    # The filter may suspend the very call that sends its listener, but not in an older thread.
+    die_with_parent()
+    # The filter could suspend the very call that sends its listener to the broker. So that call is
+    # made by a thread that started before the filter, to which the filter does not apply.
     with theirs, ThreadPoolExecutor(1) as unfiltered:
         unfiltered.submit(lambda: None).result()  # This starts the thread.
         listener = install_filter()
@@ -79,27 +85,23 @@ def split_off(install_filter: Callable[[], int], decide: Decide) -> None:
     os.close(listener)
 
 
-def _control(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
-
-
-def _be_the_broker(child: int, connection: socket.socket, decide: Decide) -> NoReturn:
+def _run_broker(child: int, connection: socket.socket, decide: Decide) -> NoReturn:
     try:
-        for number in _PASSED_ON:
+        for number in _FORWARDED_SIGNALS:
             signal.signal(number, lambda number, _: os.kill(child, number))
         _, (listener,), *_ = socket.recv_fds(connection, 1, 1)
-        speed_up(listener)
-        threading.Thread(target=_end_with, args=(child,), daemon=True).start()
+        wake_on_same_core(listener)
+        threading.Thread(target=_exit_like, args=(child,), daemon=True).start()
         while True:
             with contextlib.suppress(InterruptedError, FileNotFoundError):
-                _attend(SuspendedCall(listener), decide)
+                _handle(SuspendedCall(listener), decide)
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(FAULT)
+        os._exit(CRASH_CODE)
 
 
-def _attend(call: SuspendedCall, decide: Decide) -> None:
+def _handle(call: SuspendedCall, decide: Decide) -> None:
     try:
         result = decide(call)
     except OSError as error:
@@ -111,11 +113,14 @@ def _attend(call: SuspendedCall, decide: Decide) -> None:
         call.succeed(result)
 
 
-def _end_with(child: int) -> NoReturn:
+def _exit_like(child: int) -> NoReturn:
+    """Waits for `child` to end, and then ends this process with the same signal or exit code."""
     ended = status = 0
-    while ended != child:  # The others are orphans that have come to this process.
+    while ended != child:  # The others are orphans that this process has adopted.
         ended, status = os.wait()
     if os.WIFSIGNALED(status):
-        ctypes.CDLL(None).signal(os.WTERMSIG(status), None)  # Python's works in one thread only.
+        ctypes.CDLL(None).signal(
+            os.WTERMSIG(status), None
+        )  # `signal.signal` needs the main thread.
         signal.raise_signal(os.WTERMSIG(status))
     os._exit(os.WEXITSTATUS(status))

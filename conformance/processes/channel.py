@@ -15,24 +15,24 @@ from typing import Any, TypeVar
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.message import KINDS, Message
-from distcheck.conformance.processes import door
+from distcheck.conformance.processes import authentication
 from distcheck.conformance.processes.messages import Start
 
 M = TypeVar("M", bound=Message)
 
 MOST_BYTES = 1 << 28
-"""Of one message."""
+"""The largest size of one message."""
 _POLL_SECONDS = 0.25
 _CONNECTING_SECONDS = 20.0
 
 
 def encode(message: Message) -> str:
-    """Unlike pydantic's own JSON, the standard library's can hold any string, and NaN."""
+    """Returns a message as JSON. Unlike pydantic, `json` can write any string, and NaN."""
     return json.dumps([type(message).__name__, message], default=vars)
 
 
 def decode(text: str | bytearray, kind: type[M]) -> M:
-    """Raises ValueError unless `text` is a message of this kind."""
+    """Parses a message. Raises ValueError unless it is of the class `kind`."""
     match json.loads(text):
         case [str(name), fields] if name in KINDS:
             if isinstance(message := KINDS[name].model_validate(fields), kind):
@@ -41,8 +41,11 @@ def decode(text: str | bytearray, kind: type[M]) -> M:
 
 
 @contextlib.contextmanager
-def socket_in(folder: str | Path) -> Iterator[str]:
-    """The address of a folder's Unix socket. It has room for 100 bytes, which a path may exceed."""
+def unix_socket_path(folder: str | Path) -> Iterator[str]:
+    """Yields a path for the Unix socket in `folder`.
+
+    A socket's path is limited to about 100 bytes, so on Linux it leads through a file descriptor.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{descriptor}/s" if sys.platform == "linux" else f"{folder}/s"
@@ -51,23 +54,25 @@ def socket_in(folder: str | Path) -> Iterator[str]:
 
 
 class Channel:
+    """One end of a connection over which two processes send each other messages."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._buffer = bytearray()
 
     @property
     def has_message(self) -> bool:
-        """Whether one came in behind the last. The socket then shows nothing to read."""
+        """Whether a whole message is already buffered, which waiting on the socket would miss."""
         return b"\n" in self._buffer
 
     def send(self, message: Message) -> None:
-        """If the other end is gone, the next `receive` says so."""
+        """Sends a message. If the other end is gone, the error comes from the next `receive`."""
         with contextlib.suppress(OSError):
             self.socket.settimeout(None)
             self.socket.sendall(encode(message).encode() + b"\n")
 
     def receive(self, kind: type[M], timeout: float | None = None) -> M:
-        """Raises EOFError if the other end is gone, and TimeoutError if it stays silent."""
+        """Returns the next message. Raises EOFError if the other end is gone, or TimeoutError."""
         self.socket.settimeout(timeout)
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
@@ -77,7 +82,7 @@ class Channel:
             try:
                 self._buffer += self.socket.recv(1 << 20)
             except OSError as error:
-                if error.errno is None:  # It is our own timeout, and no end of the connection.
+                if error.errno is None:  # Our own timeout expired; the connection is still open.
                     raise
             if len(self._buffer) == searched:
                 raise EOFError
@@ -86,20 +91,21 @@ class Channel:
         return decode(line, kind)
 
     def ask(self, request: Message, answer: type[M]) -> M:
+        """Sends a request, and waits for its answer."""
         self.send(request)
         return self.receive(answer)
 
 
 def connect(start: Start) -> Channel:
-    """A child's channel to the controller. If there can be none, it ends the child."""
+    """Connects a child to the controller. If that fails, the child exits with a message."""
     try:
         if start.address:
             connection = socket.create_connection(start.address, _CONNECTING_SECONDS)
         else:
             connection = socket.socket(socket.AF_UNIX)
-            with socket_in(start.folder) as address:
+            with unix_socket_path(start.folder) as address:
                 connection.connect(address)
-        door.knock(connection, start.secret)
+        authentication.handshake(connection, start.secret)
     except OSError as error:
         where = f"at {start.address[0]}" if start.address else "(for other hosts, set `listen`)"
         sys.exit(f"The host {socket.gethostname()} cannot reach distcheck {where}: {error}")
@@ -107,17 +113,17 @@ def connect(start: Start) -> Channel:
 
 
 class Deadline:
-    """Counts only the time in which we are listening.
+    """A timeout that counts only the time which the controller spends waiting on sockets.
 
-    A child is thus charged neither for our own work, nor for a time in which we were stopped, by
-    Ctrl-Z or with the whole machine.
+    So a child is not charged for the controller's own work, nor for time in which the controller
+    was suspended, by Ctrl-Z or with the whole machine.
     """
 
     def __init__(self, seconds: float) -> None:
         self.seconds = self.left = seconds
 
-    def listen(self, sockets: list[socket.socket]) -> list[Any]:
-        """Waits for a moment, and returns the sockets that can be read."""
+    def wait_readable(self, sockets: list[socket.socket]) -> list[Any]:
+        """Waits for a fraction of a second at most, and returns the sockets that are readable."""
         moment, start = min(self.left, _POLL_SECONDS), time.monotonic()
         ready = multiprocessing.connection.wait(sockets, moment)
         self.left -= min(time.monotonic() - start, moment)

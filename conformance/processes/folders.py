@@ -1,4 +1,4 @@
-"""Removes the temporary folders in which users' code has been at work."""
+"""Removes temporary folders in which a user's code has run."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _TRIES = 5
 
 
 def remove(folder: Path | str) -> None:
-    """The code may have made a folder read-only, or may still be writing while it is ended."""
+    """Removes a folder, even if parts are read-only or a dying process is still writing to it."""
     for _ in range(_TRIES):
         shutil.rmtree(folder, ignore_errors=True)
         if not os.path.lexists(folder):

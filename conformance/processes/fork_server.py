@@ -1,4 +1,4 @@
-"""The supervisor's own end. It forks a child on request, or spawns one where forking is unsafe."""
+"""The supervisor process. It forks a child on request, or spawns one where forking is unsafe."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from distcheck.adapters.message import Message
 from distcheck.conformance.processes import broker, child, descendants, folders, network
 from distcheck.conformance.processes.channel import Channel, encode
 from distcheck.conformance.processes.messages import (
+    ConfigureSupervisor,
     Exit,
     FindPorts,
     Poll,
     Ports,
-    Prepare,
     Start,
     Started,
     Stop,
@@ -28,8 +28,8 @@ from distcheck.conformance.processes.messages import (
 from distcheck.conformance.processes.sandbox import caches, entering
 
 
-def python(function: Callable[[], object], interpreter: Sequence[str] = ()) -> list[str]:
-    """A command that calls one of our functions, with the current folder off the path."""
+def python_command(function: Callable[[], object], interpreter: Sequence[str] = ()) -> list[str]:
+    """Returns a command that calls one of our functions, with the working folder off `sys.path`."""
     call = f"import {function.__module__} as m; m.{function.__name__}()"
     code = f"import sys; sys.path = [p for p in sys.path if p]; {call}"
     return [*(interpreter or [sys.executable]), "-c", code]
@@ -40,36 +40,41 @@ def main() -> NoReturn:
 
 
 class _ForkServer:
+    """Answers the controller's requests until it is gone, and then kills every descendant."""
+
     def __init__(self) -> None:
         self._channel = Channel(socket.socket(fileno=os.dup(0)))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        self._settings = self._channel.receive(Prepare)
+        self._settings = self._channel.receive(ConfigureSupervisor)
         self._forks = sys.platform == "linux" and not os.environ.get("DISTCHECK_SPAWN")
         self._isolated = self._settings.isolate and network.isolate()
-        # These trials fork, which is quick before TensorFlow is imported. Children inherit them.
+        # These two tests of the system fork, which is quick only before TensorFlow is imported.
+        # Their results are cached, and the children inherit the cache.
         entering.why_impossible()
         self._is_private = self._isolated or not broker.why_impossible()
         self._children: set[int] = set()
-        descendants.adopt_orphans()
+        descendants.become_subreaper()
 
     def serve(self) -> NoReturn:
-        signal.signal(signal.SIGTERM, self._leave)
+        signal.signal(signal.SIGTERM, self._shut_down)
         if self._forks and self._settings.preload:
             self._preload(self._settings.preload.load)
         with contextlib.suppress(EOFError):
             while True:
                 self._channel.send(self._answer(self._channel.receive(Message)))
-        self._leave()
+        self._shut_down()
 
     def _preload(self, load: Callable[[], Callable[[], None]]) -> None:
-        def watch(*_: object) -> None:  # The import takes seconds, in which we hear nothing.
-            if os.getppid() != self._settings.controller:
-                self._leave()
+        """Imports what the children need. That takes seconds, so a timer watches the parent."""
 
-        signal.signal(signal.SIGALRM, watch)
+        def check_controller(*_: object) -> None:
+            if os.getppid() != self._settings.controller:
+                self._shut_down()
+
+        signal.signal(signal.SIGALRM, check_controller)
         signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
-        caches.lead_matplotlib_to(self._settings.folder)
-        gc.disable()  # An import makes next to no garbage, and much to search through.
+        caches.redirect_matplotlib_cache(self._settings.folder)
+        gc.disable()  # An import makes little garbage, but many objects for the collector to scan.
         load()()
         gc.freeze()
         gc.enable()
@@ -81,7 +86,8 @@ class _ForkServer:
             case Start():
                 if self._settings.isolate and self._is_private and not self._isolated:
                     request.loopback_only = True
-                pid = os.fork() or self._become_a_child(request)
+                if (pid := os.fork()) == 0:
+                    self._run_child(request)
                 self._children.add(pid)
                 return Started(pid=pid)
             case Poll(pid=pid):
@@ -102,17 +108,17 @@ class _ForkServer:
             os.killpg(pid, signal.SIGKILL)
         return os.waitstatus_to_exitcode(status)
 
-    def _become_a_child(self, start: Start) -> NoReturn:
+    def _run_child(self, start: Start) -> NoReturn:
         try:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            descendants.become_one()
+            descendants.start_session_tied_to_parent()
             self._channel.socket.close()
             log = os.open(f"{start.folder}/log", os.O_WRONLY | os.O_APPEND)
             os.dup2(log, 1)
             os.dup2(log, 2)
             os.environ[child.START] = encode(start)
             if start.launcher or not self._forks:
-                command = start.launcher + python(child.main)
+                command = start.launcher + python_command(child.main)
                 os.execvp(command[0], command)
             child.main()
             os._exit(0)
@@ -121,8 +127,8 @@ class _ForkServer:
         finally:
             os._exit(1)
 
-    def _leave(self, *_: object) -> NoReturn:
+    def _shut_down(self, *_: object) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        descendants.end_all(self._children)
+        descendants.kill_all(self._children)
         folders.remove(self._settings.folder)
         os._exit(0)

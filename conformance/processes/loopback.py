@@ -1,4 +1,4 @@
-"""Keeps a process's servers to the loopback interface, where no network namespace does that.
+"""Restricts a process's servers to the loopback interface, where there is no network namespace.
 
 TensorFlow's gRPC server listens on every interface, without authentication, whatever address it is
 given. So a broker changes the address in its call of `bind`, before anyone could connect.
@@ -13,7 +13,7 @@ import platform
 import socket
 import sys
 
-from distcheck.conformance.processes.broker import split_off, why_impossible
+from distcheck.conformance.processes.broker import fork_under_broker, why_impossible
 from distcheck.conformance.processes.seccomp import SuspendedCall, intercept
 
 EXPOSED = (
@@ -26,16 +26,19 @@ _LOOPBACK = {socket.AF_INET: (4, "127.0.0.1"), socket.AF_INET6: (8, "::ffff:127.
 LONGEST_ADDRESS = 128
 
 
-def keep_to_loopback() -> None:
-    """Holds for this thread and all that it starts. The process goes on under another id."""
+def restrict_to_loopback() -> None:
+    """Restricts the servers of this thread, and of all that it starts, to the loopback.
+
+    This forks under a broker, so the caller continues with another pid.
+    """
     if why_impossible():
         print(EXPOSED, file=sys.stderr)
     else:
-        split_off(lambda: intercept([_BIND[platform.machine()]]), narrow_to_loopback)
+        fork_under_broker(lambda: intercept([_BIND[platform.machine()]]), rewrite_wildcard_bind)
 
 
-def narrow_to_loopback(bind: SuspendedCall) -> None:
-    """If the call asks for every interface, changes that to the loopback in the caller's memory."""
+def rewrite_wildcard_bind(bind: SuspendedCall) -> None:
+    """If a `bind` asks for every interface, changes its address to the loopback's."""
     _, pointer, size, *_ = bind.arguments
     address = bind.read(pointer, min(size & 0xFFFF, LONGEST_ADDRESS))
     family = int.from_bytes(address[:2], sys.byteorder)

@@ -1,9 +1,9 @@
-"""All that distcheck's processes say to one another. Each request stands before its answers.
+"""The messages between distcheck's processes. Each request stands before its answers.
 
-What `equiv` and its probe say is in `adapters.probe.protocol`.
+Those between `equiv` and its probe are in `adapters.probe.protocol`.
 
-This module must not import NumPy. That starts threads, and the supervisor can enter a network
-namespace only while it has none.
+This module must not import NumPy, which starts threads: the supervisor can enter a network
+namespace only while it has a single thread.
 """
 
 from __future__ import annotations
@@ -21,13 +21,15 @@ from distcheck.reports.kernels.model import KernelResult
 
 
 class Proceed(Message):
-    """An answer that has nothing more to say."""
+    """An empty answer, which tells the other process to continue."""
 
 
 # Between the controller and the supervisor.
 
 
-class Prepare(Message):
+class ConfigureSupervisor(Message):
+    """The supervisor's settings, which are the first message that it gets."""
+
     folder: str
     controller: int
     preload: Address | None
@@ -35,49 +37,61 @@ class Prepare(Message):
 
 
 class Start(Message):
-    """Is also all that the new child is told, until it has connected."""
+    """A request to start a child. It is also all that the child knows until it has connected."""
 
     entry: Address
-    """A function of the child's channel."""
+    """The function that the child calls, with its channel as the argument."""
     folder: str
     secret: str
     path: list[str]
     launcher: list[str]
     sandbox: Sandbox | None = None
     loopback_only: bool = False
-    """Whether its servers must be kept to the loopback, as it has no network of its own."""
+    """Whether a broker must restrict its servers to the loopback, for lack of a namespace."""
     address: tuple[str, int] | None = None
     """Where the controller listens for other hosts. Without one, its socket is in `folder`."""
     variables: dict[str, str] = {}
-    """Of the environment, since a launcher need not pass any other on."""
-    keeper: str = ""
-    """On another host, the child's keeper fills in its name."""
+    """Environment variables to set. A launcher passes on only the one that holds this message."""
+    agent_id: str = ""
+    """On another host, the child's host agent fills in its id."""
     shared_folder: str = ""
-    """On another host, the keeper also fills in one that the ranks there have in common."""
+    """On another host, the host agent fills in a folder that all ranks there share."""
 
 
 class Started(Message):
+    """The answer to `Start`: the pid of the child, or of its launcher."""
+
     pid: int
 
 
 class Poll(Message):
+    """A request for a child's exit code, which does not wait for the child to end."""
+
     pid: int
 
 
 class Stop(Message):
+    """A request to kill a child and its process group."""
+
     pid: int
 
 
 class Exit(Message):
+    """The answer to `Poll` and to `Stop`."""
+
     code: int | None
     """Minus the signal, if one ended the child. None while it runs."""
 
 
 class FindPorts(Message):
+    """A request for free ports in the children's network."""
+
     count: int
 
 
 class Ports(Message):
+    """The answer to `FindPorts`."""
+
     numbers: list[int]
     private: bool
     """Whether servers on them can be kept from other hosts."""
@@ -87,57 +101,75 @@ class Ports(Message):
 
 
 class Hello(Message):
+    """A child's first message."""
+
     pid: int
     why_no_sandbox: str = ""
-    """If one was asked for, and the system offers none."""
-    keeper: str = ""
+    """The reason, if a sandbox was asked for and the system offers none."""
+    agent_id: str = ""
 
 
-class Refusal(Message):
-    """The child has raised CannotRun."""
+class ErrorReply(Message):
+    """The reason why a child or a host agent cannot go on. The controller raises CannotRun."""
 
     reason: str
 
 
-# Between the controller and a keeper. Files are given by their names, and their data in base 64.
+# Between the controller and a host agent. A file is given by its name, and its data in base64.
 
 
-class Keeping(Message):
-    name: str
+class AgentHello(Message):
+    """A host agent's first message."""
+
+    agent_id: str
     host: str
     files: str
-    """The folder for those that are moved."""
+    """The agent's folder for transferred files."""
 
 
-class Examine(Message):
-    is_late: bool
+class GetWorkerStatus(Message):
+    """A request for the status of a host agent's worker."""
+
+    dump_stacks: bool
 
 
-class Examined(Message):
+class WorkerStatus(Message):
+    """The answer to `GetWorkerStatus`. The exit code is None while the worker runs."""
+
     code: int | None
     stacks: str
     blocked: list[Blocked]
 
 
-class Append(Message):
+class AppendToFile(Message):
+    """A request to append data to a file on the agent's host."""
+
     name: str
     data: str
 
 
-class Remove(Message):
+class RemoveFiles(Message):
+    """A request to remove files on the agent's host."""
+
     names: list[str]
 
 
-class Files(Message):
+class FileNames(Message):
+    """The answer to `AppendToFile` and to `RemoveFiles`: the files that the agent now has."""
+
     names: list[str]
 
 
-class Read(Message):
+class ReadFile(Message):
+    """A request for one chunk of a file on the agent's host."""
+
     name: str
     offset: int
 
 
-class Chunk(Message):
+class FileChunk(Message):
+    """The answer to `ReadFile`. A short chunk is the file's last."""
+
     data: str
 
 
@@ -145,35 +177,47 @@ class Chunk(Message):
 
 
 class FindRank(Message):
+    """A request that a process which a launcher has started find out its rank."""
+
     subject: Subject
 
 
 class Rank(Message):
+    """The rank that a launcher has given a process."""
+
     index: int
     address: str = ""
     """At which the other ranks can reach its server."""
 
 
 class BringUp(Message):
+    """A request that a process take up its task in a subject's cluster."""
+
     subject: Subject
     cluster: dict[str, list[str]]
     task: Task
     probe: Settings | None = None
-    """If it is to be a side of `equiv`."""
+    """Set if the process is to be a side of `equiv`."""
 
 
 class Ready(Message):
+    """The answer to `BringUp`."""
+
     description: Description | None = None
     """Servers and clients build no strategy, and have none."""
 
 
 class RunCase(Message):
+    """A request that a worker execute one case."""
+
     check: Address
     parameters: dict[str, Any]
     mode: str
 
 
 class Records(Message):
+    """The answer to `RunCase`."""
+
     records: list[Record]
     """One for each rank that lives in the process."""
 
@@ -182,28 +226,38 @@ class Records(Message):
 
 
 class Exchange(Message):
+    """One rank's value, for the controller to pass to all ranks."""
+
     value: Any
 
 
 class Exchanged(Message):
+    """The answer to `Exchange` and to `LoseLastWorker`, once every rank has sent one."""
+
     values: list[Any] | None
     """By rank. None if a rank has left the check without coming."""
 
 
 class LoseLastWorker(Message):
-    """Is exchanged like a value, except that the last rank is killed before the answer."""
+    """A request from every rank that the controller kill the last rank."""
 
 
 class RestartServer(Message):
+    """A request that the controller kill a server, and start another in its place."""
+
     task: Task
 
 
 class CallInClient(Message):
+    """A request that a new client of the cluster call a function."""
+
     function: Address
     args: list[Any]
 
 
 class Returned(Message):
+    """The answer to `CallInClient`: what the function returned."""
+
     value: Any
 
 
@@ -211,7 +265,7 @@ class Returned(Message):
 
 
 class CheckKernel(Message):
-    """An empty list puts no limit."""
+    """A request to check collective kernels. An empty list puts no limit."""
 
     kernel: Address | None = None
     collective: str = ""
@@ -222,18 +276,24 @@ class CheckKernel(Message):
 
 
 class TimeAllReduce(Message):
+    """A request to time all-reduce at these sizes."""
+
     ranks: int
     sizes: list[int]
     algorithms: list[str] = []
 
 
-class Generate(Message):
+class RunGenerator(Message):
+    """A request that a child run a generator, and send each message that it yields."""
+
     function: Address
-    """Takes the request, and yields messages."""
+    """A generator function that takes the request, and yields messages."""
     request: CheckKernel | TimeAllReduce
 
 
-class Doing(Message):
+class NextStep(Message):
+    """An announcement of what a child does next, and of how long that may take."""
+
     what: str
     seconds: float
     """How long the child may take over its next message."""
@@ -242,20 +302,28 @@ class Doing(Message):
 
 
 class Heading(Message):
+    """The title of the results that follow."""
+
     text: str
 
 
 class Checked(Message):
+    """The result of one case of a kernel."""
+
     result: KernelResult
 
 
 class Environment(Message):
+    """The versions and settings with which the timings are made."""
+
     facts: dict[str, str]
 
 
 class Timed(Message):
+    """One timing of a benchmark."""
+
     timing: Timing
 
 
 class Done(Message):
-    pass
+    """The last message of a conversation: there is no more work, or no more to report."""

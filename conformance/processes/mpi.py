@@ -24,7 +24,7 @@ _OVERSUBSCRIBE = {
 
 
 def lacking() -> str:
-    """Says what is not installed, or nothing if MPI can be tried."""
+    """Returns a sentence on what is not installed, or an empty string if MPI can be tried."""
     if importlib.util.find_spec("mpi4py") is None:
         return "mpi4py is not installed"
     return "" if _which("mpiexec") else "mpiexec is not on PATH"
@@ -58,6 +58,7 @@ def world(ranks: int) -> Any:
 
 
 def library() -> str:
+    """Returns the name and version of the MPI library that mpi4py has loaded."""
     name, version = importlib.import_module("mpi4py.MPI").get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
 

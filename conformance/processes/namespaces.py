@@ -16,9 +16,9 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
 
 def works(enter: Callable[[], None]) -> bool:
-    """Tries `enter` in a child.
+    """Returns whether `enter` succeeds, by trying it in a child process.
 
-    Some systems grant a namespace but no rights in it, and a process cannot go back.
+    Some systems grant a namespace but no rights in it, and a process cannot leave one again.
     """
     if sys.platform != "linux":
         return False
@@ -32,8 +32,15 @@ def works(enter: Callable[[], None]) -> bool:
 
 
 def unshare(*, mounts: bool = False, network: bool = False) -> None:
-    """The process must have one thread. A new network has a loopback, and nothing else."""
-    flags, user, group = _NEW_MOUNTS * mounts | _NEW_NETWORK * network, os.geteuid(), os.getegid()
+    """Moves this process, which must have a single thread, into new namespaces.
+
+    A new network namespace has a loopback interface and no other.
+    """
+    flags, user, group = 0, os.geteuid(), os.getegid()
+    if mounts:
+        flags |= _NEW_MOUNTS
+    if network:
+        flags |= _NEW_NETWORK
     try:
         call("unshare", flags)
     except OSError:
@@ -47,6 +54,6 @@ def unshare(*, mounts: bool = False, network: bool = False) -> None:
 
 
 def call(function: str, *args: object) -> None:
-    """Calls a function of the C library."""
+    """Calls a function of the C library, and raises OSError unless it returns 0."""
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*args) != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

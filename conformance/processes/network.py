@@ -17,11 +17,11 @@ from distcheck.adapters.subjects.subject import EVERYWHERE
 from distcheck.conformance.processes import namespaces
 
 SHARE_NETWORK = "DISTCHECK_SHARE_NETWORK"
-"""The environment variable that does without the namespace."""
+"""The environment variable by which a user switches the network namespace off."""
 
 
 def isolate() -> bool:
-    """Moves this process, which must have one thread, into a namespace. Says whether it could."""
+    """Moves this single-threaded process into a network namespace. Returns whether it could."""
     if os.environ.get(SHARE_NETWORK):
         return False
     if is_possible := namespaces.works(lambda: namespaces.unshare(network=True)):
@@ -39,14 +39,14 @@ def listen(on: str) -> tuple[socket.socket, tuple[str, int]]:
 
 
 def own_address(to_the_controller: socket.socket) -> str:
-    """A free port, on the interface by which this host reaches the controller."""
+    """Returns `HOST:PORT` of a free port, on the interface that leads to the controller."""
     is_local = to_the_controller.family == socket.AF_UNIX
     host = "127.0.0.1" if is_local else to_the_controller.getsockname()[0]
     return f"{host}:{free_ports(1)[0]}"
 
 
 def free_ports(count: int) -> list[int]:
-    """Ports that were free a moment ago. Whoever uses them must be ready to try again."""
+    """Returns ports that were free a moment ago. Another program may still take one first."""
     with contextlib.ExitStack() as stack:
         probes = [stack.enter_context(socket.socket()) for _ in range(count)]
         for probe in probes:

@@ -20,10 +20,10 @@ import sys
 from collections.abc import Iterable, Mapping
 
 _PROCESSORS = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
-"""Each one's audit code, by which a filter knows it, and its number of the call `seccomp`."""
+"""For each architecture, its AUDIT_ARCH value and the number of the system call `seccomp`."""
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _PROCESSOR, _ARGUMENTS = 0, 4, 16
-"""Where a filter finds the parts of a call."""
+"""The offsets of a call's fields in `struct seccomp_data`."""
 _ALLOW, _NOTIFY, _NOT_IMPLEMENTED = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
 _FIRST_X32_CALL = 0x40000000
 _PR_SET_NO_NEW_PRIVS, _SET_FILTER, _NEW_LISTENER, _UNINTERRUPTED = 38, 1, 1 << 3, 1 << 5
@@ -41,8 +41,8 @@ def system_call(number: int, *arguments: object) -> int:
     return result
 
 
-def forgo_privileges() -> None:
-    """The kernel lets a process restrict itself only once setuid programs gain it nothing."""
+def set_no_new_privileges() -> None:
+    """Sets `no_new_privs`, without which a process may use neither seccomp nor Landlock."""
     _C_LIBRARY.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
@@ -53,34 +53,35 @@ def intercept(
 ) -> int:
     """Installs a filter for the calls with these numbers, and returns its listener's descriptor.
 
-    `unless` has, for some of them, an argument's index and a flag with which they pass unseen. The
-    `disabled` calls, and all those of 32-bit programs, fail as if the kernel did not have them.
+    `unless` maps a call's number to an argument's index and a flag: if that flag is set, the call
+    is not intercepted. The `disabled` calls, and all those of 32-bit programs, fail with ENOSYS.
     """
     if sys.platform != "linux" or platform.machine() not in _PROCESSORS:
         raise OSError(errno.ENOSYS, "this is not Linux on x86-64 or ARM64")
     processor, seccomp = _PROCESSORS[platform.machine()]
-    # A step is an operation, how many steps to skip if it holds and if it does not, and a value.
+    # A BPF instruction is an opcode, the jumps if its test holds and if it does not, and a value.
     missing, notify, allow = [(_RETURN, 0, 0, how) for how in (_NOT_IMPLEMENTED, _NOTIFY, _ALLOW)]
-    steps = [(_LOAD, 0, 0, _PROCESSOR), (_IF_EQUAL, 1, 0, processor), missing]
-    steps += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _FIRST_X32_CALL), missing]
+    instructions = [(_LOAD, 0, 0, _PROCESSOR), (_IF_EQUAL, 1, 0, processor), missing]
+    instructions += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _FIRST_X32_CALL), missing]
     for number in disabled:
-        steps += [(_IF_EQUAL, 0, 1, number), missing]
+        instructions += [(_IF_EQUAL, 0, 1, number), missing]
     for number, (index, flag) in (unless or {}).items():
-        steps += [(_IF_EQUAL, 0, 4, number), (_LOAD, 0, 0, _ARGUMENTS + 8 * index)]
-        steps += [(_IF_ANY_BIT, 0, 1, flag), allow, notify]
+        instructions += [(_IF_EQUAL, 0, 4, number), (_LOAD, 0, 0, _ARGUMENTS + 8 * index)]
+        instructions += [(_IF_ANY_BIT, 0, 1, flag), allow, notify]
     for number in numbers:
-        steps += [(_IF_EQUAL, 0, 1, number), notify]
-    steps.append(allow)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    forgo_privileges()
+        instructions += [(_IF_EQUAL, 0, 1, number), notify]
+    instructions.append(allow)
+    packed = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
+    code = ctypes.create_string_buffer(packed)
+    program = struct.pack("HP", len(instructions), ctypes.addressof(code))
+    set_no_new_privileges()
     with contextlib.suppress(OSError):  # Linux knows the second flag from 5.19 on.
         return system_call(seccomp, _SET_FILTER, _NEW_LISTENER | _UNINTERRUPTED, program)
     return system_call(seccomp, _SET_FILTER, _NEW_LISTENER, program)
 
 
-def speed_up(listener: int) -> None:
-    """From Linux 6.6 on, the caller and the listener can take turns on one core."""
+def wake_on_same_core(listener: int) -> None:
+    """Has the caller and the listener take turns on one core, which is faster. Needs Linux 6.6."""
     with contextlib.suppress(OSError):
         fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_SAME_CORE)
 
@@ -99,7 +100,7 @@ class SuspendedCall:
         self.arguments: tuple[int, ...] = fields[3:]
 
     def read(self, address: int, size: int) -> bytes:
-        """Reads the caller's memory, up to where it ends."""
+        """Reads the caller's memory. The result is shorter if the mapping ends sooner."""
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             return os.pread(memory, size, address)
@@ -110,7 +111,7 @@ class SuspendedCall:
         with open(f"/proc/{self.thread}/mem", "r+b", buffering=0) as memory:
             os.pwrite(memory.fileno(), data, address)
 
-    def hand_over(self, descriptor: int, flags: int) -> int:
+    def add_descriptor(self, descriptor: int, flags: int) -> int:
         """Gives the caller a copy of one of our descriptors, and returns its number there."""
         request = bytearray(struct.pack("Q4I", self._id, 0, descriptor, 0, flags & os.O_CLOEXEC))
         return int(fcntl.ioctl(self._listener, _ADD_FILE, request))
@@ -120,9 +121,11 @@ class SuspendedCall:
         self._respond(0, 0, _PROCEED)
 
     def succeed(self, result: int) -> None:
+        """Has the call return `result`, without the kernel carrying it out."""
         self._respond(result, 0, 0)
 
     def fail(self, code: int) -> None:
+        """Has the call fail with the errno `code`, without the kernel carrying it out."""
         self._respond(0, -code, 0)
 
     def _respond(self, result: int, error: int, flags: int) -> None:

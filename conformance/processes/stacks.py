@@ -1,4 +1,4 @@
-"""A child's Python stacks: those of its crash, or those that it has when it is asked."""
+"""Dumps of a child's Python stacks, which faulthandler writes on a crash or on request."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ import contextlib
 import faulthandler
 import os
 import signal
-import time
-from collections.abc import Callable
 from pathlib import Path
 
+from distcheck.conformance.processes.waiting import wait_briefly
 
-def offer(folder: str, pid: int) -> None:
-    """Is called by the child, with the id by which the controller knows it."""
+
+def enable_dumps(folder: str, pid: int) -> None:
+    """Has this child, which the controller knows as `pid`, dump stacks on a crash or SIGUSR1."""
     descriptor = os.open(f"{folder}/stacks-{pid}", os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(descriptor)
     faulthandler.register(signal.SIGUSR1, descriptor)
 
 
-def read(folder: str | Path, pid: int, *, ask: bool) -> str:
+def read(folder: str | Path, pid: int, *, dump_now: bool) -> str:
+    """Returns what a child has dumped. With `dump_now`, first has it dump its present stacks."""
     path = Path(folder, f"stacks-{pid}")
     sizes = [0]
 
@@ -27,21 +28,13 @@ def read(folder: str | Path, pid: int, *, ask: bool) -> str:
         return sizes[-1] == sizes[-2] > 0
 
     with contextlib.suppress(OSError):
-        if ask:
+        if dump_now:
             os.kill(pid, signal.SIGUSR1)
-            briefly(are_written, pause=0.05)
+            wait_briefly(are_written, pause=0.05)
     text = path.read_text(errors="replace") if path.exists() else ""
     return text.partition("\nExtension modules:")[0]
 
 
 def is_collecting(stacks: str) -> bool:
-    """Whether a process was in Python's garbage collector. faulthandler has a line for that."""
+    """Whether a dump has faulthandler's marker for a thread that is in the garbage collector."""
     return "  Garbage-collecting" in stacks.splitlines()
-
-
-def briefly(is_over: Callable[[], bool], pause: float = 0.02) -> None:
-    """Waits until something is over, but for two seconds at most."""
-    for _ in range(round(2 / pause)):
-        if is_over():
-            return
-        time.sleep(pause)

@@ -1,7 +1,7 @@
 """The controller's end of the supervisor: the process from which all children descend.
 
 The supervisor runs no code of a user's, so it always notices when the controller has gone. It
-then ends every descendant, and removes the temporary folder. Its own end is in `fork_server`.
+then ends every descendant, and removes the temporary folder. Its code is in `fork_server`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.processes import folders, fork_server, loopback
 from distcheck.conformance.processes.channel import Channel, M
 from distcheck.conformance.processes.interpreter import Interpreter
-from distcheck.conformance.processes.messages import FindPorts, Ports, Prepare
+from distcheck.conformance.processes.messages import ConfigureSupervisor, FindPorts, Ports
 
 _LEAST_ROOM = 1 << 20
 _ENDING_SECONDS = 1.0
@@ -33,7 +33,7 @@ _PASSED_ON = ("TF_USE_LEGACY_KERAS",)
 
 
 class Supervisor:
-    """Safe to use from several threads."""
+    """The controller's handle on the supervisor process. It is safe to use from several threads."""
 
     def __init__(
         self,
@@ -43,34 +43,40 @@ class Supervisor:
         isolate: bool = False,
         interpreter: Interpreter | None = None,
     ) -> None:
-        """`preload` imports what all children need. `isolate` asks for a network of their own."""
+        """Starts the process.
+
+        `preload` imports what all children need. `isolate` asks for a network namespace.
+        `interpreter` is another Python to run in.
+        """
         self.folder = Path(tempfile.mkdtemp(prefix="distcheck-"))
         self.path = [os.getcwd(), *([] if interpreter else filter(None, sys.path))]
         """Where the children look for the user's modules."""
         try:
-            lent = interpreter.lend(self.folder / "lent") if interpreter else {}
+            import_variables = interpreter.lend(self.folder / "packages") if interpreter else {}
         except BaseException:
             folders.remove(self.folder)
             raise
         usual = {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()}
         chosen = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         self.variables = usual | chosen | dict(environment or {})
-        """Those of the environment that every child needs."""
+        """The environment variables that every child needs."""
         ours, theirs = socket.socketpair()
         self._channel, self._lock = Channel(ours), threading.Lock()
         address = Address.of(preload) if preload else None
         self._channel.send(
-            Prepare(
+            ConfigureSupervisor(
                 folder=str(self.folder), controller=os.getpid(), preload=address, isolate=isolate
             )
         )
         with theirs, (self.folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
-                fork_server.python(fork_server.main, interpreter.command if interpreter else ()),
+                fork_server.python_command(
+                    fork_server.main, interpreter.command if interpreter else ()
+                ),
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
-                env=os.environ | self.variables | lent,
+                env=os.environ | self.variables | import_variables,
                 start_new_session=True,  # Ctrl-C is for the controller alone.
             )
 
@@ -94,13 +100,16 @@ class Supervisor:
         return self._process.poll() is not None
 
     def warn_if_exposed(self) -> None:
+        """Prints a warning if other hosts could reach the children's servers."""
         if not self.ask(FindPorts(count=0), Ports).private:
             print(f"distcheck: {loopback.EXPOSED}", file=sys.stderr)
 
     def require_room(self, message: str = "") -> None:
-        """Is called when a child has failed: with nowhere to write, that proves nothing.
+        """Raises CannotRun if a child's failure may be due to a full disk, and so proves nothing.
 
-        The child's own `message` counts too, since it may have removed what filled the disk.
+        This writes a test file. The child may already have removed what filled the disk, so its
+        error `message` is also searched for the C library's own text for a full disk. TensorFlow's
+        errors carry that text, but no errno.
         """
         try:
             with tempfile.TemporaryFile(dir=self.folder) as probe:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from distcheck.adapters.tf.tasks import launched_rank, start_server
-from distcheck.conformance.processes.loopback import keep_to_loopback
+from distcheck.conformance.processes.loopback import restrict_to_loopback
 from distcheck.conformance.processes.network import cluster_on, free_ports
 from distcheck.conformance.suite.packing import pack, unpack
 
@@ -57,7 +57,7 @@ def _start(tasks: list[Any], ranks: int, commands: list[list[str]]) -> NoReturn:
 
 
 def _take_up(task: Any) -> Any:
-    keep_to_loopback()
+    restrict_to_loopback()
     cluster, place = json.loads(os.environ["REPRO_CLUSTER"]), {"type": task[0], "index": task[1]}
     os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": place})
     return task

@@ -219,4 +219,6 @@ class Examination:
             words += ["--checks", os.path.relpath(file)]
         if not subject.factory and subject.replicas != DEFAULT_REPLICAS:
             words += ["--replicas", str(subject.replicas)]
-        return shlex.join(words + ["--gpu"] * subject.gpu) if subject.real else ""
+        if subject.gpu:
+            words.append("--gpu")
+        return shlex.join(words) if subject.real else ""

@@ -106,7 +106,7 @@ class Group:
         workers = self.children.start(subject.workers, subject.launch_command(), subject.listen)
         for child in workers:
             child.channel.send(messages.FindRank(subject=subject))
-        ranks = self.children.hear_all(workers, messages.Rank, STARTUP_SECONDS)
+        ranks = self.children.receive_from_each(workers, messages.Rank, STARTUP_SECONDS)
         order = sorted(range(subject.workers), key=lambda n: ranks[n].index)
         if (found := [ranks[n].index for n in order]) != list(range(subject.workers)):
             said = ", ".join(map(str, found))
@@ -127,7 +127,7 @@ class Group:
                     subject=self._subject, cluster=self._cluster, task=task, probe=self._probe
                 )
             )
-        return self.children.hear_all(children, Ready, STARTUP_SECONDS)
+        return self.children.receive_from_each(children, Ready, STARTUP_SECONDS)
 
     def attempt(self, case: Case, timeout: float) -> Attempt:
         attempt, self._fresh = Attempt(fresh=self._fresh), False
@@ -190,7 +190,7 @@ class Group:
         (client,) = self.children.start(1)
         self._assign([client], [worker.CLIENT])
         client.channel.send(request)
-        (answer,) = self.children.hear_all([client], messages.Returned, STARTUP_SECONDS)
+        (answer,) = self.children.receive_from_each([client], messages.Returned, STARTUP_SECONDS)
         self.children.kill(client)
         return answer
 

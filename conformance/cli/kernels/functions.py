@@ -13,7 +13,7 @@ from distcheck.conformance.kernels import built_in, users, versus_mpi
 from distcheck.conformance.kernels.cases import COLLECTIVES, results
 from distcheck.conformance.processes import mpi
 from distcheck.conformance.processes.messages import CheckKernel
-from distcheck.conformance.processes.stream import Stream
+from distcheck.conformance.processes.remote_generator import RemoteGenerator
 from distcheck.reports.common.text import printable
 from distcheck.reports.kernels import terminal
 from distcheck.reports.kernels.model import KernelResult
@@ -34,12 +34,12 @@ def main(arguments: Namespace) -> int:
     hint = ""
     try:
         if not arguments.kernels:
-            _follow(console, "Built-in", Stream(built_in.check, request), found)
+            _follow(console, "Built-in", RemoteGenerator(built_in.check, request), found)
             _across_processes(console, arguments.timeout, found)
         else:
             request.kernel = locate(name := arguments.kernels[0])
             request.collective, hint = collective_of(request.kernel, arguments.collective)
-            _follow(console, f"{name}:", Stream(users.check, request), found)
+            _follow(console, f"{name}:", RemoteGenerator(users.check, request), found)
     finally:  # What was found before Ctrl-C is still worth reading.
         for paragraph in terminal.findings(found):
             console.out(f"\n{paragraph}")
@@ -69,7 +69,9 @@ def _across_processes(console: Console, timeout: float, found: list[KernelResult
     if not reason:
         request = CheckKernel(counts=[_MPI_RANKS], timeout=timeout)
         try:
-            _follow(console, "Over MPI,", Stream(versus_mpi.check, request, _MPI_RANKS), found)
+            _follow(
+                console, "Over MPI,", RemoteGenerator(versus_mpi.check, request, _MPI_RANKS), found
+            )
         except CannotRun as error:
             if len(found) > before:
                 raise
@@ -78,11 +80,13 @@ def _across_processes(console: Console, timeout: float, found: list[KernelResult
         console.out(printable(f"Not run over MPI: {reason.strip()}."))
 
 
-def _follow(console: Console, subject: str, stream: Stream, found: list[KernelResult]) -> None:
+def _follow(
+    console: Console, subject: str, generator: RemoteGenerator, found: list[KernelResult]
+) -> None:
     """Prints a line for each area as it ends, and adds its results to `found`."""
     area: list[KernelResult] = []
     with console.status("Starting") as status:
-        for item in results(stream):
+        for item in results(generator):
             if area and (isinstance(item, str) or item.area != area[0].area):
                 console.print(terminal.area_line(area))
                 area = []

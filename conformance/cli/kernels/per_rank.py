@@ -14,7 +14,7 @@ from distcheck.conformance.cli.kernels.functions import collective_of
 from distcheck.conformance.config import expectations
 from distcheck.conformance.kernels.cases import COLLECTIVES
 from distcheck.conformance.kernels.per_rank import cases
-from distcheck.conformance.kernels.per_rank.examination import Examination, Request
+from distcheck.conformance.kernels.per_rank.examination import KernelExamination, KernelRequest
 from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
 from distcheck.conformance.runner.schedule import join
 from distcheck.reports.suite import terminal
@@ -34,12 +34,12 @@ def main(arguments: Namespace) -> int:
     expected = [entry for file in files for entry in expectations.read(Path(file), catalogue)]
     sources = [subject.address.origin for subject in subjects if subject.address.in_a_file]
     outputs = result_files.outputs(arguments, catalogue, sources)
-    request = Request(
+    request = KernelRequest(
         counts, arguments.dtype, arguments.op, arguments.k, arguments.timeout, expected
     )
 
     console = Console(highlight=False)
-    examinations: list[Examination] = []
+    examinations: list[KernelExamination] = []
 
     def so_far() -> Run | None:
         parts = [examination.so_far() for examination in examinations]
@@ -51,7 +51,7 @@ def main(arguments: Namespace) -> int:
     ):
         for subject in subjects:
             with console.status("Starting the ranks"):
-                examination = Examination(
+                examination = KernelExamination(
                     subject, _collectives(subject, arguments.collective), request
                 )
             examinations.append(examination)

@@ -19,7 +19,7 @@ from distcheck.conformance.kernels.cases import require_only_kills
 from distcheck.conformance.kernels.judge import REDUCTIONS
 from distcheck.conformance.kernels.per_rank import cases, rank, repro
 from distcheck.conformance.kernels.per_rank.cases import RankCase
-from distcheck.conformance.kernels.per_rank.group import Group
+from distcheck.conformance.kernels.per_rank.group import KernelGroup
 from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
 from distcheck.conformance.kernels.per_rank.verdicts import verdict
 from distcheck.conformance.processes import mpi
@@ -39,8 +39,8 @@ _PRELOADS = {"tensorflow": worker.preload_tensorflow, "torch": rank.preload_torc
 
 
 @dataclass(frozen=True)
-class Request:
-    """An empty list puts no limit."""
+class KernelRequest:
+    """What the user has asked to be tried. An empty list puts no limit."""
 
     counts: Sequence[int] = ()
     dtypes: Sequence[str] = ()
@@ -50,14 +50,18 @@ class Request:
     expected: Sequence[Expectation] = ()
 
 
-class Examination:
-    def __init__(self, subject: KernelSubject, collectives: list[str], request: Request) -> None:
+class KernelExamination:
+    """Runs the cases on one kernel, and gives each its status."""
+
+    def __init__(
+        self, subject: KernelSubject, collectives: list[str], request: KernelRequest
+    ) -> None:
         self.subject, self._collectives, self._request = subject, collectives, request
         self._results: dict[Case, Result] = {}
         self._losses: list[RankCase] = []
         self._last_loss: ProcessLost | None = None
         self._isolated_losses: list[tuple[str, ProcessLost]] = []
-        self._group: Group | None = None
+        self._group: KernelGroup | None = None
         self._passed: RankCase | None = None
         """One that the present rank count has passed."""
         self._blind_restarts = 0
@@ -155,7 +159,7 @@ class Examination:
     def _require_a_fitting_launcher(self, count: int) -> None:
         """Under another library's launcher MPI can exit as it starts, which may be in a case."""
         if self.subject.launcher and not mpi.lacking():
-            Group(
+            KernelGroup(
                 self._supervisor, KernelSubject.named("mpi", self.subject.launcher), [], count
             ).close()
 
@@ -166,11 +170,11 @@ class Examination:
         self._blind_restarts += 1
         return self._blind_restarts > _MOST_BLIND_RESTARTS
 
-    def _group_of(self, count: int) -> Group:
+    def _group_of(self, count: int) -> KernelGroup:
         if not self._group or self._group.count != count:
             self._end_group()
             start = functools.partial(
-                Group, self._supervisor, self.subject, self._collectives, count
+                KernelGroup, self._supervisor, self.subject, self._collectives, count
             )
             try:
                 self._group = start()

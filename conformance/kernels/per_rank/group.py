@@ -21,7 +21,9 @@ _GRACE_SECONDS = 2.0
 
 
 @dataclass
-class Attempt:
+class KernelAttempt:
+    """One execution of a case, on all ranks of a kernel."""
+
     answers: dict[int, Tried] = field(default_factory=dict)
     """By rank, in the order in which they came."""
     lost: ProcessLost | None = None
@@ -33,7 +35,9 @@ class Attempt:
         return any(answer.has_raised for answer in self.answers.values())
 
 
-class Group:
+class KernelGroup:
+    """The processes of a kernel for one rank count."""
+
     def __init__(
         self, supervisor: Supervisor, subject: KernelSubject, collectives: list[str], count: int
     ) -> None:
@@ -47,7 +51,7 @@ class Group:
                 child.channel.send(
                     Join(address=subject.address, collectives=collectives, rank=number, ports=ports)
                 )
-            self.joined = self._children.hear_all(self._ranks, Joined, STARTUP_SECONDS)[0]
+            self.joined = self._children.receive_from_each(self._ranks, Joined, STARTUP_SECONDS)[0]
             self._is_idle = True
         except ProcessLost as lost:
             details = f"{lost}\n{lost.stacks}\n{self._children.log()}"
@@ -59,7 +63,9 @@ class Group:
 
     def _start(self, subject: KernelSubject, launcher: list[str]) -> list[Child]:
         children = self._children.start(self.count, launcher)
-        told = [said.index for said in self._children.hear_all(children, Rank, STARTUP_SECONDS)]
+        told = [
+            said.index for said in self._children.receive_from_each(children, Rank, STARTUP_SECONDS)
+        ]
         if not launcher:
             return children
         if sorted(told) != list(range(self.count)):
@@ -69,8 +75,8 @@ class Group:
             )
         return [children[told.index(number)] for number in range(self.count)]
 
-    def attempt(self, case: RankCase, timeout: float) -> Attempt:
-        attempt, deadline, self._is_idle = Attempt(), Deadline(timeout), False
+    def attempt(self, case: RankCase, timeout: float) -> KernelAttempt:
+        attempt, deadline, self._is_idle = KernelAttempt(), Deadline(timeout), False
         log_start, start = self._children.log_size(), time.monotonic()
         for child in self._ranks:
             child.channel.send(
@@ -93,6 +99,6 @@ class Group:
             if self._is_idle and self._is_launched:
                 for child in self._ranks:
                     child.channel.send(Done())
-                self._children.let_end()
+                self._children.wait_for_exit()
         finally:
             self._children.close()

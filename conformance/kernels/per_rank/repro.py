@@ -20,7 +20,7 @@ from distcheck.conformance.kernels.per_rank import rank, standalone
 from distcheck.conformance.kernels.per_rank.cases import RankCase, catalogue
 from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
 from distcheck.conformance.kernels.samples import LAYOUTS
-from distcheck.conformance.processes.loopback import keep_to_loopback
+from distcheck.conformance.processes.loopback import restrict_to_loopback
 from distcheck.conformance.repro.bundle import bundle
 from distcheck.reference.collectives.arguments import Array
 
@@ -75,11 +75,11 @@ import importlib
 import inspect
 {_code(inspect.getsource(standalone))}
 
-{bundle(Address.of(keep_to_loopback), [Address.of(rank_in_environment)], "")[0]}
+{bundle(Address.of(restrict_to_loopback), [Address.of(rank_in_environment)], "")[0]}
 
 
 rank = become_a_rank({n}, {launcher!r}, rank_in_environment)
-keep_to_loopback()
+restrict_to_loopback()
 
 {_kernel(subject, case.collective)}
 

@@ -7,13 +7,13 @@ import math
 from typing import Any
 
 from distcheck.conformance.kernels.per_rank.cases import RankCase
-from distcheck.conformance.kernels.per_rank.group import Attempt
+from distcheck.conformance.kernels.per_rank.group import KernelAttempt
 from distcheck.conformance.kernels.per_rank.messages import Tried
 from distcheck.conformance.runner.judge import make_result, with_short_paths
 from distcheck.reports.suite.model import Difference, Raised, Result, Status
 
 
-def verdict(case: RankCase, subject: str, attempt: Attempt) -> Result:
+def verdict(case: RankCase, subject: str, attempt: KernelAttempt) -> Result:
     def result(status: Status, **fields: Any) -> Result:
         log = attempt.log * (status != "pass")
         return make_result(

@@ -1,7 +1,7 @@
 """The system calls that the sandbox's broker sees, and the names of their arguments.
 
-Linux has several calls for one job, such as `mkdir` and `mkdirat`. They share a name here, and an
-argument that one of them lacks has a default. So each job needs only one handler.
+Linux has several calls for one *operation*, such as `mkdir` and `mkdirat`. An argument that one of
+them lacks gets a default here, so each operation needs only one handler.
 """
 
 from __future__ import annotations
@@ -19,13 +19,15 @@ _LONGEST_PATH = 4096
 
 
 class Signature(NamedTuple):
+    """A system call's number on each architecture, its operation and its parameters."""
+
     x86_64: int
     aarch64: int | None
-    job: str
+    operation: str
     parameters: str
-    """`at` is the descriptor of the folder in which a relative `path` starts."""
+    """Their names. `at` is the descriptor of the folder in which a relative `path` starts."""
     flags: int = 0
-    """What the call implies, if it has no parameter `flags`."""
+    """The flags that the call implies, if it has no parameter `flags`."""
 
 
 SIGNATURES = {
@@ -97,11 +99,12 @@ _DISABLED = {
     "removexattrat": 466,
     "file_setattr": 469,
 }
-"""These would get past the broker. They are so recent that programs know how to do without."""
+"""Calls that would bypass the broker. They are so recent that programs have a fallback."""
 _SIXTY_FOUR_BITS = {"length", "path", "new_path", "target", "buffer", "times", "address", "message"}
 
 
 def number_of(name: str) -> int | None:
+    """Returns a call's number on this architecture, or None if the call does not exist here."""
     signature = SIGNATURES[name]
     return signature.aarch64 if platform.machine() == "aarch64" else signature.x86_64
 
@@ -113,16 +116,18 @@ _INDEXES = {
 }
 
 
-def install_filter(jobs: set[str]) -> int:
-    """Intercepts the calls that do these jobs, and returns the listener."""
-    numbers = [number for number, signature in BY_NUMBER.items() if signature.job in jobs]
+def install_filter(operations: set[str]) -> int:
+    """Intercepts the calls of these operations, and returns the seccomp listener's descriptor."""
+    numbers = [
+        number for number, signature in BY_NUMBER.items() if signature.operation in operations
+    ]
     # The C library's `fstat` is this call with that flag. It is frequent, and has no path.
     unless = {number_of("newfstatat") or 0: (3, AT_EMPTY_PATH)}
     return intercept(numbers, unless, _DISABLED.values())
 
 
-class Call:
-    """A suspended call whose arguments can be asked for by name, as in `call["flags"]`."""
+class SystemCall:
+    """A suspended system call whose arguments can be read by name, as in `call["flags"]`."""
 
     def __init__(self, suspended: SuspendedCall) -> None:
         self.suspended, self.thread = suspended, suspended.thread
@@ -136,19 +141,19 @@ class Call:
             return value
         return (value + 2**31) % 2**32 - 2**31  # An `int` leaves half of its register undefined.
 
-    def text(self, name: str) -> str:
-        """The string that an argument points to."""
+    def read_string(self, name: str) -> str:
+        """Returns the string that an argument points to."""
         text, end, _ = self.suspended.read(self[name], _LONGEST_PATH).partition(b"\0")
         if not end:
-            raise failure(errno.ENAMETOOLONG)
+            raise os_error(errno.ENAMETOOLONG)
         return os.fsdecode(text)
 
-    def give(self, data: bytes) -> int:
-        """Fills the caller's buffer, and returns how many bytes that took."""
+    def fill_buffer(self, data: bytes) -> int:
+        """Writes `data` to the call's argument `buffer`, and returns the number of bytes."""
         self.suspended.write(self["buffer"], data)
         return len(data)
 
 
-def failure(code: int) -> OSError:
-    """The exception by which a handler makes a call fail."""
+def os_error(code: int) -> OSError:
+    """Returns the exception that a handler raises to make a call fail with this errno."""
     return OSError(code, os.strerror(code))

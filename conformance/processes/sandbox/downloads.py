@@ -1,6 +1,6 @@
 """The proxy that serves a sandbox's downloads from outside it, by HTTP GET and HEAD only.
 
-To see the method of an HTTPS request, it has to end the TLS connection itself. It therefore makes
+To see the method of an HTTPS request, the proxy has to terminate TLS itself. It therefore makes
 a certificate authority for the run, whose key is never stored and which only the sandbox trusts.
 Its own requests go to the real server, whose certificate it verifies.
 """
@@ -23,7 +23,7 @@ from typing import Any
 
 import trustme
 
-from distcheck.conformance.processes.channel import socket_in
+from distcheck.conformance.processes.channel import unix_socket_path
 from distcheck.conformance.processes.sandbox.fetching import Fetcher, Response, Unavailable
 from distcheck.conformance.processes.sandbox.proxy_settings import AUTHORITY
 from distcheck.conformance.processes.sandbox.settings import BlockedList
@@ -33,7 +33,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 class DownloadProxy:
-    """Serves in threads of this process, until it is closed."""
+    """An HTTP proxy for the sandboxes of one run. It serves in threads until it is closed."""
 
     def __init__(self, temporary_folder: Path | str) -> None:
         self.folder = tempfile.mkdtemp(prefix="downloads-", dir=temporary_folder)
@@ -42,9 +42,9 @@ class DownloadProxy:
         self._authority.cert_pem.write_to_path(f"{self.folder}/{AUTHORITY}")
         self.tls_for = functools.cache(self._tls_for)
         self._sockets = selectors.DefaultSelector()
-        with socket_in(self.folder) as address:
-            self._reception = socket.create_server(address, family=socket.AF_UNIX, backlog=128)
-        self._sockets.register(self._reception, selectors.EVENT_READ)
+        with unix_socket_path(self.folder) as address:
+            self._control_socket = socket.create_server(address, family=socket.AF_UNIX, backlog=128)
+        self._sockets.register(self._control_socket, selectors.EVENT_READ)
         threading.Thread(target=self._serve, daemon=True).start()
 
     def _tls_for(self, host: str) -> ssl.SSLContext:
@@ -53,39 +53,40 @@ class DownloadProxy:
         return context
 
     def _serve(self) -> None:
-        with contextlib.suppress(OSError):  # That is how `close` ends it.
+        with contextlib.suppress(OSError):  # `close` ends the loop in this way.
             while True:
                 for ready, _ in self._sockets.select():
                     assert isinstance(ready.fileobj, socket.socket)
                     connection = ready.fileobj.accept()[0]
-                    if ready.fileobj is self._reception:
-                        self._take_port(connection)
+                    if ready.fileobj is self._control_socket:
+                        self._receive_listener(connection)
                     else:
                         client = (connection, ready.data)
-                        threading.Thread(target=self._attend, args=client, daemon=True).start()
+                        threading.Thread(target=self._handle, args=client, daemon=True).start()
         for registered in list(self._sockets.get_map().values()):
             assert isinstance(registered.fileobj, socket.socket)
             registered.fileobj.close()
         self._sockets.close()
 
-    def _take_port(self, child: socket.socket) -> None:
+    def _receive_listener(self, child: socket.socket) -> None:
+        """Takes over a listening socket that a child has opened with `proxy_settings.use`."""
         with child:
-            folder, ports, *_ = socket.recv_fds(child, _LONGEST_PATH, 1)
-        for port in ports:
+            folder, listeners, *_ = socket.recv_fds(child, _LONGEST_PATH, 1)
+        for listener in listeners:
             self._sockets.register(
-                socket.socket(fileno=port), selectors.EVENT_READ, os.fsdecode(folder)
+                socket.socket(fileno=listener), selectors.EVENT_READ, os.fsdecode(folder)
             )
 
-    def _attend(self, connection: socket.socket, sandbox_folder: str) -> None:
+    def _handle(self, connection: socket.socket, sandbox_folder: str) -> None:
         with connection, contextlib.suppress(OSError, http.client.HTTPException, ValueError):
-            _Client(connection, self, BlockedList(sandbox_folder))
+            _RequestHandler(connection, self, BlockedList(sandbox_folder))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self._reception.shutdown(socket.SHUT_RDWR)
+            self._control_socket.shutdown(socket.SHUT_RDWR)
 
 
-class _Client(http.server.BaseHTTPRequestHandler):
+class _RequestHandler(http.server.BaseHTTPRequestHandler):
     """Answers one request, and then closes the connection."""
 
     protocol_version = "HTTP/1.1"
@@ -104,7 +105,7 @@ class _Client(http.server.BaseHTTPRequestHandler):
 
     @property
     def _host(self) -> str:
-        """Without the rest of the URL, which may hold a secret."""
+        """The request's host, without the rest of the URL, which may hold a secret."""
         authority = urllib.parse.urlsplit(self._origin + self.path).netloc
         return authority.rpartition("@")[2].removesuffix(":443")
 
@@ -116,11 +117,11 @@ class _Client(http.server.BaseHTTPRequestHandler):
         try:
             context = self._proxy.tls_for(urllib.parse.urlsplit(origin).hostname or "")
             tunnel = context.wrap_socket(self.connection, server_side=True)
-        except OSError:  # It speaks no TLS, or trusts only certificates of its own choice.
+        except OSError:  # The client speaks no TLS, or pins its certificates.
             self._blocked.add("network", f"a connection to {self.path}")
             return
         with tunnel:
-            _Client(tunnel, self._proxy, self._blocked, origin)
+            _RequestHandler(tunnel, self._proxy, self._blocked, origin)
 
     def do_GET(self) -> None:
         has_body = self.headers.get("Content-Length", "0") != "0"
@@ -133,7 +134,7 @@ class _Client(http.server.BaseHTTPRequestHandler):
             )
         except Unavailable as error:
             self._blocked.add("network", f"a download from {self._host} ({error})")
-            self._say_no(f"distcheck could not download from {self._host}: {error}")
+            self._send_forbidden(f"distcheck could not download from {self._host}: {error}")
         else:
             self._relay(response)
 
@@ -159,11 +160,11 @@ class _Client(http.server.BaseHTTPRequestHandler):
         self._blocked.add("network", f"a {self.command} to {self._host}")
         unread = int(self.headers.get("Content-Length", 0))
         while unread > 0 and (chunk := self.rfile.read(min(unread, _CHUNK_BYTES))):
-            unread -= len(chunk)  # The client listens only once it has sent everything.
-        self._say_no(f"distcheck's sandbox lets no {self.command} through to {self._host}")
+            unread -= len(chunk)  # The client reads only once it has sent everything.
+        self._send_forbidden(f"distcheck's sandbox lets no {self.command} through to {self._host}")
 
-    def _say_no(self, why: str) -> None:
-        """With this status, clients do not try again."""
+    def _send_forbidden(self, why: str) -> None:
+        """Answers with the status 403, after which clients do not retry."""
         self.send_error(403, " ".join(why.split()).encode("ascii", "replace").decode())
 
     def log_message(self, format: str, *args: Any) -> None:

@@ -1,4 +1,4 @@
-"""How a child enters the sandbox."""
+"""Puts a child process into the sandbox."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ from distcheck.conformance.processes.sandbox.view import View
 from distcheck.conformance.processes.seccomp import SuspendedCall
 
 _destinations: Destinations | None = None
-"""Those of the sandbox that this process is in."""
+"""Where this process may connect to, once it is in a sandbox."""
 
 
 @functools.cache
 def why_impossible() -> str:
-    """Says why this system offers no sandbox, or nothing if it offers one."""
+    """Returns the reason why this system offers no sandbox, or an empty string if it offers one."""
     if sys.platform != "linux":
         return "it is not Linux"
     if not landlock.version() and not namespaces.works(lambda: read_only.enter([])):
@@ -38,18 +38,18 @@ def why_impossible() -> str:
     return broker.why_impossible()
 
 
-def enter(sandbox: Sandbox, folder: str, launchers_sockets: list[str]) -> None:
-    """Confines this process, which must have one thread. It goes on under another id.
+def enter(sandbox: Sandbox, folder: str, launcher_sockets: list[str]) -> None:
+    """Confines this process, which must have a single thread. It continues with another pid.
 
-    `folder` is temporary, and the same for all children that are to share a view.
+    `folder` is a temporary folder. Children that are given the same one share a view of the files.
     """
     global _destinations
     folder = os.path.realpath(folder)
-    open_folders = [folder, *map(os.path.realpath, sandbox.open_folders)]
+    passthrough_folders = [folder, *map(os.path.realpath, sandbox.open_folders)]
     if sandbox.fills_caches:
-        open_folders += caches.existing(sandbox.program)
+        passthrough_folders += caches.existing(sandbox.program)
     _destinations = Destinations(folder)
-    _destinations.add(*launchers_sockets)
+    _destinations.add(*launcher_sockets)
     if sandbox.downloads is not None:
         _destinations.add(proxy_settings.use(sandbox.downloads, folder))
     os.environ["TFHUB_CACHE_DIR"] = caches.tensorflow_hub()  # Its default would follow TMPDIR.
@@ -57,19 +57,22 @@ def enter(sandbox: Sandbox, folder: str, launchers_sockets: list[str]) -> None:
     os.environ["TMPDIR"] = tempfile.tempdir = f"{folder}/tmp"
     os.makedirs(tempfile.tempdir, exist_ok=True)
 
-    (landlock.enter if landlock.version() else read_only.enter)(open_folders)
+    if landlock.version():
+        landlock.enter(passthrough_folders)
+    else:
+        read_only.enter(passthrough_folders)
 
-    view, blocked = View(folder, open_folders), BlockedList(folder)
+    view, blocked = View(folder, passthrough_folders), BlockedList(folder)
     paths = Paths(view)
     handlers = FileCalls(view, paths, blocked).handlers()
     handlers |= NetworkCalls(sandbox, folder, view, paths, blocked).handlers()
 
     def decide(suspended: SuspendedCall) -> int | None:
-        view.catch_up()
-        call = calls.Call(suspended)
-        return handlers[call.signature.job](call)
+        view.refresh()
+        call = calls.SystemCall(suspended)
+        return handlers[call.signature.operation](call)
 
-    broker.split_off(lambda: calls.install_filter(set(handlers)), decide)
+    broker.fork_under_broker(lambda: calls.install_filter(set(handlers)), decide)
 
 
 def allow_connections(addresses: list[str]) -> None:
@@ -79,7 +82,7 @@ def allow_connections(addresses: list[str]) -> None:
 
 
 def sockets_of_parent() -> list[str]:
-    """A launcher's ranks may have to connect to it, as those of Open MPI do."""
+    """Returns the sockets of this process's launcher, to which Open MPI's ranks must connect."""
     names = []
     for descriptor in glob.glob(f"/proc/{os.getppid()}/fd/*"):
         with contextlib.suppress(OSError):

@@ -12,7 +12,7 @@ from typing import Any
 
 
 class Journal:
-    """Entries are only ever appended, so each reader keeps up by reading what is new."""
+    """An append-only file of JSON lines. Each reader keeps up by reading what is new."""
 
     def __init__(self, path: str) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
@@ -22,7 +22,7 @@ class Journal:
     def append(self, *entries: list[Any]) -> None:
         os.write(self._file, "".join(json.dumps(entry) + "\n" for entry in entries).encode())
 
-    def news(self) -> list[Any]:
+    def read_new(self) -> list[Any]:
         """Returns the entries that this object has not returned before, its own included."""
         size = os.lseek(self._file, 0, os.SEEK_END) - self._position
         if not size:
@@ -34,7 +34,7 @@ class Journal:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps out the other processes that ask for the lock."""
+        """Holds an exclusive lock on the file, for which other processes wait."""
         fcntl.lockf(self._file, fcntl.LOCK_EX)
         try:
             yield

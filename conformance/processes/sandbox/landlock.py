@@ -1,4 +1,4 @@
-"""The guard through Landlock, which needs Linux 5.13 and no privilege. See landlock(7)."""
+"""Refuses writes through Landlock, which needs Linux 5.13 and no privilege. See landlock(7)."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import struct
 from pathlib import Path
 
-from distcheck.conformance.processes.seccomp import forgo_privileges, system_call
+from distcheck.conformance.processes.seccomp import set_no_new_privileges, system_call
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_FOR_VERSION = _PATH_BENEATH = 1
@@ -15,18 +15,18 @@ _WRITE_FILE, _REMOVE_AND_MAKE, _MOVE, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 
 _RIGHTS_SINCE = {_WRITE_FILE: 1, _REMOVE_AND_MAKE: 1, _MOVE: 2, _TRUNCATE: 3}
 """The rights that are taken away, each with the first version of Landlock that knows it."""
 _SIGNALS, _SIGNALS_SINCE = 1 << 1, 6
-_NO_DEVICES = ("/dev/shm", "/dev/mqueue", "/dev/hugepages")
+_FILE_SYSTEMS_IN_DEV = ("/dev/shm", "/dev/mqueue", "/dev/hugepages")
 
 
 def version() -> int:
-    """Zero if the system has no Landlock."""
+    """Returns the version of Landlock's ABI, or zero if the system has no Landlock."""
     try:
         return system_call(_CREATE_RULESET, 0, 0, _ASK_FOR_VERSION)
     except OSError:
         return 0
 
 
-def enter(open_folders: list[str]) -> None:
+def enter(passthrough_folders: list[str]) -> None:
     """From now on this thread, and all that it starts, can write only beneath these folders.
 
     Devices and /proc stay writable, for CUDA. From Linux 6.12 on, no signal gets out either.
@@ -35,12 +35,12 @@ def enter(open_folders: list[str]) -> None:
     scope = _SIGNALS if version() >= _SIGNALS_SINCE else 0
     settings = struct.pack("3Q", rights, 0, scope)
     ruleset = system_call(_CREATE_RULESET, settings, len(settings), 0)
-    for folder in open_folders:
+    for folder in passthrough_folders:
         _allow(ruleset, folder, rights)
     for path in ["/proc", *_devices()]:
         with contextlib.suppress(OSError):
             _allow(ruleset, path, rights & (_WRITE_FILE | _TRUNCATE))
-    forgo_privileges()
+    set_no_new_privileges()
     system_call(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 
@@ -52,7 +52,7 @@ def _devices() -> list[str]:
         for path in Path("/dev").iterdir()
         if not path.is_symlink()
         and (path.is_char_device() or path.is_dir())
-        and str(path) not in _NO_DEVICES
+        and str(path) not in _FILE_SYSTEMS_IN_DEV
     ]
 
 

@@ -8,7 +8,7 @@ import stat
 import struct
 from collections import deque
 
-from distcheck.conformance.processes.sandbox.calls import Call, failure
+from distcheck.conformance.processes.sandbox.calls import SystemCall, os_error
 from distcheck.conformance.processes.sandbox.view import View
 
 _HEADER = struct.Struct("=QqHB")
@@ -16,14 +16,18 @@ _HEADER = struct.Struct("=QqHB")
 
 
 class Listings:
-    """A listing takes several calls, and ends with one that returns nothing."""
+    """The folder listings that are under way in a sandbox.
+
+    A listing takes several calls of `getdents64`, and ends with one that returns nothing.
+    """
 
     def __init__(self, view: View) -> None:
         self._view = view
         self._unread: dict[str, tuple[str, deque[bytes]]] = {}
         """By the path in /proc of a descriptor that is being read: its folder, and what is left."""
 
-    def list(self, call: Call) -> int | None:
+    def list(self, call: SystemCall) -> int | None:
+        """Fills the caller's buffer with the next entries. None leaves that to the kernel."""
         if not self._view.overrides:
             return None
         descriptor = f"/proc/{call.thread}/fd/{call['at']}"
@@ -42,18 +46,18 @@ class Listings:
         while rest and len(answer) + len(rest[0]) <= room:
             answer += rest.popleft()
         if not answer:
-            raise failure(errno.EINVAL)
-        return call.give(bytes(answer))
+            raise os_error(errno.EINVAL)
+        return call.fill_buffer(bytes(answer))
 
     def forget_abandoned(self) -> None:
-        """Must be called before each `open`, which may give a closed descriptor's number anew."""
+        """Forgets the listings of closed descriptors. Call it before `open` can reuse a number."""
         for descriptor, (folder, _) in list(self._unread.items()):
             if os.path.realpath(descriptor) != folder:
                 del self._unread[descriptor]
 
 
-def _kernel_has_begun(call: Call) -> bool:
-    """That happens if the folder was first changed in the middle of the listing."""
+def _kernel_has_begun(call: SystemCall) -> bool:
+    """Whether the kernel has served part of this listing, before the folder was first changed."""
     with open(f"/proc/{call.thread}/fdinfo/{call['at']}") as about:
         return about.readline().split() != ["pos:", "0"]
 

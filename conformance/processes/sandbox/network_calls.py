@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import psutil
 
-from distcheck.conformance.processes.loopback import LONGEST_ADDRESS, narrow_to_loopback
-from distcheck.conformance.processes.sandbox.calls import Call, failure
+from distcheck.conformance.processes.loopback import LONGEST_ADDRESS, rewrite_wildcard_bind
+from distcheck.conformance.processes.sandbox.calls import SystemCall, os_error
 from distcheck.conformance.processes.sandbox.file_calls import Handler
 from distcheck.conformance.processes.sandbox.journal import Journal
 from distcheck.conformance.processes.sandbox.paths import Paths
@@ -39,7 +39,7 @@ _TCP_LISTENING = "0A"
 
 
 class Destinations:
-    """What a sandbox's processes may connect to. Each process can add to it."""
+    """The allowlist of addresses for one sandbox's processes. Each process can add to it."""
 
     def __init__(self, folder: str) -> None:
         self._journal = Journal(f"{folder}/destinations")
@@ -50,11 +50,13 @@ class Destinations:
         self._journal.append(*([name] for name in names))
 
     def __contains__(self, name: str) -> bool:
-        self._known.update(name for (name,) in self._journal.news())
+        self._known.update(name for (name,) in self._journal.read_new())
         return name in self._known
 
 
 class _Endpoint(NamedTuple):
+    """An IP address and a port."""
+
     host: ipaddress.IPv4Address | ipaddress.IPv6Address
     port: int
 
@@ -63,16 +65,18 @@ class _Endpoint(NamedTuple):
 
 
 class NetworkCalls:
+    """The broker's handlers for system calls on sockets."""
+
     def __init__(
         self, sandbox: Sandbox, folder: str, view: View, paths: Paths, blocked: BlockedList
     ) -> None:
         self._sandbox, self._view, self._paths, self._blocked = sandbox, view, paths, blocked
         self._destinations = Destinations(folder)
-        self._asking_for_a_name: set[tuple[int, int]] = set()
-        """The threads and descriptors that believe themselves connected to a name server."""
+        self._dns_sockets: set[tuple[int, int]] = set()
+        """The thread and descriptor of each socket whose `connect` to a DNS server was faked."""
 
     def handlers(self) -> dict[str, Handler]:
-        """By the name of the job, as in `calls.SIGNATURES`."""
+        """Returns the handler of each operation in `calls.SIGNATURES` that concerns sockets."""
         if self._sandbox.downloads is None:
             return {"bind": self._bind}
         return {
@@ -83,30 +87,30 @@ class NetworkCalls:
             "sendmmsg": self._sendmsg,
         }
 
-    def _bind(self, call: Call) -> None:
+    def _bind(self, call: SystemCall) -> None:
         """Makes the socket one of the sandbox's own, to which its processes may connect."""
         address = _read_address(call, call["address"], call["address_size"])
         if isinstance(address, _Endpoint):
             if not self._sandbox.several_hosts:
-                narrow_to_loopback(call.suspended)
+                rewrite_wildcard_bind(call.suspended)
             self._destinations.add(_socket_name(call))
         elif address and address.startswith("@"):
             self._destinations.add(address)
         elif address:
             entry = self._paths.resolve(call.thread, address, follow=False)
-            if not (entry.is_plain and self._view.is_open(entry)):
+            if not (entry.is_unredirected and self._view.is_passthrough(entry)):
                 self._blocked.add("files", f"the making of the Unix socket {address}")
-                raise failure(errno.EACCES)
+                raise os_error(errno.EACCES)
 
-    def _connect(self, call: Call) -> int | None:
+    def _connect(self, call: SystemCall) -> int | None:
         address = _read_address(call, call["address"], call["address_size"])
         if isinstance(address, _Endpoint) and address.port == _DNS_PORT:
-            self._asking_for_a_name.add((call.thread, call["socket"]))
+            self._dns_sockets.add((call.thread, call["socket"]))
             return 0  # The socket stays unconnected. Its first message will tell the host's name.
         self._require_allowed(call, address)
         return None
 
-    def _sendto(self, call: Call) -> int | None:
+    def _sendto(self, call: SystemCall) -> int | None:
         self._note_lookup(call, call["buffer"])
         address = _read_address(call, call["address"], call["address_size"])
         try:
@@ -117,19 +121,19 @@ class NetworkCalls:
             return call["size"]  # No sender relies on a datagram's arrival.
         return None
 
-    def _sendmsg(self, call: Call) -> None:
+    def _sendmsg(self, call: SystemCall) -> None:
         for index in range(max(call["count"], 1)):
             message = call.suspended.read(call["message"] + index * _MESSAGE_BYTES, _MESSAGE.size)
             address, size, buffers = _MESSAGE.unpack(message)
-            if (call.thread, call["socket"]) in self._asking_for_a_name:
+            if (call.thread, call["socket"]) in self._dns_sockets:
                 self._note_lookup(call, *struct.unpack("Q", call.suspended.read(buffers, 8)))
             self._require_allowed(call, _read_address(call, address, size))
 
-    def _note_lookup(self, call: Call, buffer: int) -> None:
-        """If this is a question to a name server, records the host that it is about, and fails."""
-        if (call.thread, call["socket"]) not in self._asking_for_a_name:
+    def _note_lookup(self, call: SystemCall, buffer: int) -> None:
+        """If the call sends a DNS query, records its host name as blocked, and fails the call."""
+        if (call.thread, call["socket"]) not in self._dns_sockets:
             return
-        self._asking_for_a_name.remove((call.thread, call["socket"]))
+        self._dns_sockets.remove((call.thread, call["socket"]))
         question, labels = call.suspended.read(buffer, 512)[_DNS_HEADER_BYTES:], []
         while question and (length := question[0]):
             labels.append(question[1 : 1 + length].decode("ascii", "replace"))
@@ -137,29 +141,33 @@ class NetworkCalls:
         host = ".".join(labels)
         if labels and labels[-1] != "arpa" and labels[0] != socket.gethostname().split(".")[0]:
             self._blocked.add("network", f"a connection to {host}")
-        raise failure(errno.ENETUNREACH)
+        raise os_error(errno.ENETUNREACH)
 
-    def _require_allowed(self, call: Call, address: _Endpoint | str | None) -> None:
+    def _require_allowed(self, call: SystemCall, address: _Endpoint | str | None) -> None:
         if address is None or str(address) in self._destinations:
             return
         if isinstance(address, _Endpoint):
             if _is_this_host(address):
                 if not (sockets := _sockets_on(address.port)):
-                    raise failure(errno.ECONNREFUSED)
+                    raise os_error(errno.ECONNREFUSED)
                 if all(name in self._destinations for name in sockets):
                     return
         elif not address.startswith("@"):
             entry = self._paths.resolve(call.thread, address)
             if not stat.S_ISSOCK(entry.mode):
-                raise failure(errno.ENOENT)
-            if self._view.is_open(entry) or entry.real.startswith(_SYSTEM_SERVICES):
+                raise os_error(errno.ENOENT)
+            if self._view.is_passthrough(entry) or entry.real.startswith(_SYSTEM_SERVICES):
                 return
         self._blocked.add("network", f"a connection to {address}")
-        raise failure(errno.ENETUNREACH)
+        raise os_error(errno.ENETUNREACH)
 
 
-def _read_address(call: Call, pointer: int, size: int) -> _Endpoint | str | None:
-    """A string is a Unix socket's path, or `@` and its abstract name. None leads nowhere."""
+def _read_address(call: SystemCall, pointer: int, size: int) -> _Endpoint | str | None:
+    """Reads a socket address from the caller's memory.
+
+    A string is a Unix socket's path, or `@` and its abstract name. None means that the call has no
+    destination.
+    """
     if not pointer or size < 2:
         return None
     data = call.suspended.read(pointer, min(size, LONGEST_ADDRESS))
@@ -174,10 +182,10 @@ def _read_address(call: Call, pointer: int, size: int) -> _Endpoint | str | None
         return _Endpoint(host.ipv4_mapped or host, port)
     if family in _HARMLESS_FAMILIES:
         return None
-    raise failure(errno.EAFNOSUPPORT)
+    raise os_error(errno.EAFNOSUPPORT)
 
 
-def _socket_name(call: Call) -> str:
+def _socket_name(call: SystemCall) -> str:
     return os.readlink(f"/proc/{call.thread}/fd/{call['socket']}")
 
 

@@ -6,7 +6,7 @@ import os
 import socket
 from pathlib import Path
 
-from distcheck.conformance.processes.channel import socket_in
+from distcheck.conformance.processes.channel import unix_socket_path
 
 AUTHORITY = "authority.pem"
 """The certificate by which clients trust the proxy, in the proxy's folder."""
@@ -21,7 +21,7 @@ _PLAIN_DOWNLOADS = {
 
 
 def use(proxy_folder: str, sandbox_folder: str) -> str:
-    """Returns the address of the proxy.
+    """Points this process's HTTP clients at the download proxy, and returns its `HOST:PORT`.
 
     The port is opened here and handed to the proxy, since this process may be in a network
     namespace of its own.
@@ -29,7 +29,7 @@ def use(proxy_folder: str, sandbox_folder: str) -> str:
     with (
         socket.create_server(("127.0.0.1", 0), backlog=128) as port,
         socket.socket(socket.AF_UNIX) as proxy,
-        socket_in(proxy_folder) as address,
+        unix_socket_path(proxy_folder) as address,
     ):
         proxy.connect(address)
         socket.send_fds(proxy, [os.fsencode(sandbox_folder)], [port.fileno()])

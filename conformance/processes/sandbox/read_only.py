@@ -1,4 +1,4 @@
-"""The guard through a mount namespace, for a system that has Linux 5.12 but no Landlock."""
+"""Refuses writes through a read-only mount namespace, on Linux 5.12 or later without Landlock."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ _BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _READ_ONLY = 442, -100, 0x8000, 1
 
 
-def enter(open_folders: list[str]) -> None:
+def enter(passthrough_folders: list[str]) -> None:
     """From now on this process, which must have one thread, can write only beneath these folders.
 
     Devices and /proc stay writable, for CUDA.
     """
     namespaces.unshare(mounts=True)
     _mount("none", "/", _RECURSIVE | _PRIVATE)
-    for folder in sorted(open_folders):
+    for folder in sorted(passthrough_folders):
         _mount(folder, folder, _BIND | _RECURSIVE)
     _change("/", _AT_RECURSIVE, add=_READ_ONLY)
-    for folder in [*open_folders, "/proc"]:
+    for folder in [*passthrough_folders, "/proc"]:
         _change(folder, 0, remove=_READ_ONLY)
 
 

@@ -1,4 +1,4 @@
-"""What the controller asks of a sandbox, and what it hears back."""
+"""The settings of a sandbox, and the record of what it has blocked."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from distcheck.conformance.processes.sandbox.journal import Journal
 
 
 class Sandbox(BaseModel):
-    """The sandbox of some children, which all see the same view of the files."""
+    """The settings of one sandbox. All children in it see the same view of the files."""
 
     program: str
     """The user's file. No folder that holds it is taken for a download cache."""
     open_folders: list[str] = []
-    """Those of the run's own in which writes are real, besides the children's own folder."""
+    """Further passthrough folders, in which writes are real, besides the children's own."""
     fills_caches: bool = True
     """Whether writes to the download caches are real too."""
     downloads: str | None = None
@@ -25,11 +25,11 @@ class Sandbox(BaseModel):
     several_hosts: bool = False
     """Whether servers may listen on other interfaces than the loopback."""
     is_required: bool = True
-    """If not, the children run without a sandbox on a system that offers none."""
+    """If false, the children run without a sandbox on a system that offers none."""
 
 
 class Blocked(BaseModel):
-    """Something that the program tried, and that the sandbox did not let happen."""
+    """An action that the program tried, and that the sandbox blocked."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -39,7 +39,7 @@ class Blocked(BaseModel):
 
 
 class BlockedList:
-    """What has been blocked in the sandbox that has this folder, for any process to add or read."""
+    """The list of what one sandbox has blocked. It is a file that any process can add to."""
 
     def __init__(self, folder: str | Path) -> None:
         self._path = f"{folder}/blocked"
@@ -49,5 +49,5 @@ class BlockedList:
             Journal(self._path).append([needs, what])
 
     def read(self) -> list[Blocked]:
-        entries = Journal(self._path).news() if os.path.exists(self._path) else []
+        entries = Journal(self._path).read_new() if os.path.exists(self._path) else []
         return [Blocked(needs=needs, what=what) for needs, what in entries]

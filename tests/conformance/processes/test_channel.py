@@ -8,7 +8,7 @@ from distcheck.adapters.message import Message
 from distcheck.adapters.subjects.subject import Subject
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.processes.channel import Channel, Deadline
-from distcheck.conformance.processes.messages import FindRank, Rank, Records, Refusal
+from distcheck.conformance.processes.messages import ErrorReply, FindRank, Rank, Records
 from distcheck.conformance.suite.records import Record
 from distcheck.reports.suite.model import Raised
 
@@ -24,7 +24,7 @@ def ends():
     "message",
     [
         FindRank(subject=Subject("mine", Address("/a:b/mine.py", "make"))),
-        Refusal(reason="caf\udce9\n\0"),
+        ErrorReply(reason="caf\udce9\n\0"),
         Records(records=[Record([{"got": 2**70, "bound": math.inf}], Raised(type="E\udce9"))]),
     ],
     ids=range(3),
@@ -39,7 +39,7 @@ def test_two_messages_that_arrive_together_are_both_seen(ends):
     sender.send(Rank(index=0))
     sender.send(Rank(index=1))
     assert receiver.receive(Rank).index == 0
-    assert (receiver.has_message, Deadline(0).listen([receiver.socket])) == (True, [])
+    assert (receiver.has_message, Deadline(0).wait_readable([receiver.socket])) == (True, [])
     assert receiver.receive(Rank).index == 1
     assert not receiver.has_message
 
