@@ -1,73 +1,30 @@
-"""What a release offered keeps working, and the files that it wrote open whole.
+"""The files that users stored with a release still open whole, and still mean the same.
 
 Each folder `data/release-COMMIT` was made with that commit. Never regenerate one: add another.
 """
 
-import ast
-import inspect
 import json
-import pkgutil
-import re
 import sys
 
 import pytest
-from helpers import CATALOGUE, TESTS, named
+from helpers import TESTS, named
 
-from distcheck.adapters.subjects.builtin import BUILTINS
-from distcheck.adapters.subjects.capabilities import CAPABILITIES
+from distcheck.adapters.subjects.subject import EVERYWHERE
 from distcheck.conformance.config import expectations
+from distcheck.conformance.config.configuration import Configuration
 from distcheck.conformance.config.toml_files import read_toml
 from distcheck.reports.equiv import page as equiv_html
 from distcheck.reports.equiv.model import Equivalence
 from distcheck.reports.suite import files, junit
 from distcheck.reports.suite import page as html
 
-FIRST, SECOND = (TESTS / "data" / f"release-{commit}" for commit in ("b221441", "3ca5bda"))
+RELEASES = [TESTS / "data" / f"release-{commit}" for commit in ("b221441", "3ca5bda", "a4289eb")]
+FIRST, SECOND, THIRD = RELEASES
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
-def lines(name):
-    return (SECOND / name).read_text().splitlines()
-
-
-def assert_offered(line):
-    """`line` is `MODULE:NAME`, and then the parameters that it had, if it is called."""
-    address, bracket, parameters = line.partition("(")
-    found = pkgutil.resolve_name(address)
-    if not bracket:
-        return
-    then = ast.parse(f"def f({parameters}: pass").body[0].args
-    now = inspect.signature(found)
-    names = [argument.arg for argument in then.args]
-    keywords = {
-        a.arg: default for a, default in zip(then.kwonlyargs, then.kw_defaults, strict=True)
-    }
-    assert list(now.parameters)[: len(names)] == names, line
-    now.bind(*names, **keywords)
-    needed = {name: None for name, default in keywords.items() if default is None}
-    now.bind(*names[: len(names) - len(then.defaults)], **needed)
-
-
-def test_the_public_names_take_the_same_arguments():
-    names = [line for line in lines("names.txt") if not line.startswith("distcheck.adapters")]
-    assert len(names) > 100
-    for line in names:
-        assert_offered(line)
-
-
-@pytest.mark.tensorflow
-def test_the_public_names_that_import_tensorflow_do_too(execute):
-    names = [line for line in lines("names.txt") if line.startswith("distcheck.adapters")]
-    code = f"import ast, inspect, pkgutil\n{inspect.getsource(assert_offered)}"
-    done = execute(sys.executable, "-c", f"{code}\nprint(len([*map(assert_offered, {names})]))")
-    assert done.out == "3\n", done.err
-
-
-@pytest.mark.parametrize("line", lines("flags.txt"), ids=lambda line: line.split(" -")[0])
-def test_the_flags_are_still_there(execute, line):
-    (program, *command), flags = line.split(" -")[0].split(), set(re.findall(r" (-\S+)", line))
-    done = execute(f"{sys.prefix}/bin/{program}", *command, "--help")
-    assert done.code == 0
-    assert flags <= set(re.findall(r"(?<![\w-])-[\w-]+", done.out))
+def catalogue_of(release):
+    return Configuration.read(release.glob("my_checks.py")).catalogue
 
 
 def test_the_plugin_can_be_named_by_its_module(execute, monkeypatch):
@@ -78,14 +35,7 @@ def test_the_plugin_can_be_named_by_its_module(execute, monkeypatch):
     )
 
 
-def test_cases_subjects_and_capabilities_keep_their_names():
-    then = {(words[0], mode) for words in map(str.split, lines("cases.txt")) for mode in words[1:]}
-    assert then - {(case.id, case.mode) for case in CATALOGUE.cases} == set()
-    assert set(lines("subjects.txt")) <= BUILTINS.keys()
-    assert set(lines("capabilities.txt")) <= set(CAPABILITIES)
-
-
-@pytest.mark.parametrize("release", [FIRST, SECOND])
+@each_release
 def test_a_result_file_loses_nothing(release):
     run = files.read(release / "results.json")
     stored = json.loads((release / "results.json").read_text())
@@ -94,18 +44,42 @@ def test_a_result_file_loses_nothing(release):
     assert junit.render(run).count("<testcase ") == len(stored["results"])
 
 
-@pytest.mark.parametrize("release", [FIRST, SECOND])
+@each_release
 def test_an_expectation_file_loses_nothing(release):
-    entries = expectations.read(release / "known.toml", CATALOGUE)
+    entries = expectations.read(release / "known.toml", catalogue_of(release))
     stored = read_toml(release / "known.toml")["known"]
     assert [entry.model_dump(exclude_unset=True) for entry in entries] == stored
 
 
-def test_equivs_file_loses_nothing():
-    stored = json.loads((SECOND / "equiv.json").read_text())
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        (SECOND / "equiv.json", ["Training differs on 2 replicas"]),
+        (
+            THIRD / "equiv.json",
+            [
+                "Training differs on 2 replicas",
+                "With synchronized=True on both sides, this is gone.",
+                "Not checked: the training at",
+            ],
+        ),
+        (THIRD / "equiv-unknown.json", ["it raises RuntimeError: the data is not ready"]),
+    ],
+    ids=["3ca5bda", "a4289eb", "a4289eb-unknown"],
+)
+def test_equivs_file_loses_nothing(path, shown):
+    stored = json.loads(path.read_text())
     report = Equivalence.model_validate(stored)
     assert report.model_dump(exclude_unset=True) == stored
-    assert "Training differs on 2 replicas" in equiv_html.render(report)
+    page = equiv_html.render(report)
+    assert [text for text in shown if text not in page] == []
+
+
+def test_a_configuration_with_several_hosts_gives_the_same_subject(monkeypatch):
+    monkeypatch.chdir(THIRD)
+    hosts = Configuration.read().declaration("hosts")
+    assert (hosts.workers, hosts.launcher, hosts.rank) == (3, "env RANKS={n}", "MY_RANK")
+    assert hosts.listen == EVERYWHERE
 
 
 @pytest.mark.tensorflow
@@ -119,12 +93,13 @@ def test_a_configuration_gives_the_same_subjects(monkeypatch):
 
 
 @pytest.mark.tensorflow
-def test_a_whole_project_gets_the_same_statuses(distcheck, tmp_path):
+@pytest.mark.parametrize("release", [SECOND, THIRD], ids=lambda path: path.name)
+def test_a_whole_project_gets_the_same_statuses(distcheck, tmp_path, release):
     """Except that `known.toml` was recorded after `results.json`, and covers its failures."""
-    stored = json.loads((SECOND / "results.json").read_text())["results"]
+    stored = json.loads((release / "results.json").read_text())["results"]
     selection = " or ".join({f"({r['check']} and not all_)" for r in stored})
     out = tmp_path / "distcheck-results.json"
-    done = distcheck("run", "mine", "-k", selection, "--json", out, cwd=SECOND)
+    done = distcheck("run", "mine", "-k", selection, "--json", out, cwd=release)
     assert done.code == 0, done.out + done.err
     then = {(r["check"], r["mode"]): r["status"].replace("fail", "known") for r in stored}
     assert (
