@@ -70,7 +70,7 @@ def test_an_expectation_file_loses_nothing(release):
 def test_equivs_file_loses_nothing(path, shown):
     stored = json.loads(path.read_text())
     report = Equivalence.model_validate(stored)
-    assert report.model_dump(exclude_unset=True) == stored
+    assert report.model_dump(mode="json", exclude_unset=True) == stored
     page = equiv_html.render(report)
     assert [text for text in shown if text not in page] == []
 
@@ -97,9 +97,10 @@ def test_a_configuration_gives_the_same_subjects(monkeypatch):
 def test_a_whole_project_gets_the_same_statuses(distcheck, tmp_path, release):
     """Except that `known.toml` was recorded after `results.json`, and covers its failures."""
     stored = json.loads((release / "results.json").read_text())["results"]
-    selection = " or ".join({f"({r['check']} and not all_)" for r in stored})
+    selection = " or ".join({f"({r['check']} and {r['mode']} and not all_)" for r in stored})
+    modes = [f"--mode={mode}" for mode in {r["mode"] for r in stored}]
     out = tmp_path / "distcheck-results.json"
-    done = distcheck("run", "mine", "-k", selection, "--json", out, cwd=release)
+    done = distcheck("run", "mine", "-k", selection, *modes, "--json", out, cwd=release)
     assert done.code == 0, done.out + done.err
     then = {(r["check"], r["mode"]): r["status"].replace("fail", "known") for r in stored}
     assert (
