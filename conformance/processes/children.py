@@ -127,7 +127,9 @@ class Children:
                 where = f"the host {host.name}" if host else "this system"
                 raise NoSandbox(f"{where} has no sandbox: {first.why_no_sandbox}")
 
-    def hear(self, senders: list[Child], kind: type[M], deadline: Deadline) -> tuple[Child, M]:
+    def receive_from_any(
+        self, senders: list[Child], kind: type[M], deadline: Deadline
+    ) -> tuple[Child, M]:
         """Returns the next message from any of `senders`, or raises ProcessLost or CannotRun."""
         # No other child has anything to send, so a readable socket means that it has died.
         sockets = {child.channel.socket: child for child in senders + self._connected}
@@ -149,7 +151,7 @@ class Children:
         deadline = Deadline(seconds)
         received: dict[Child, M] = {}
         while waiting := [child for child in senders if child not in received]:
-            child, received[child] = self.hear(waiting, kind, deadline)
+            child, received[child] = self.receive_from_any(waiting, kind, deadline)
         return [received[child] for child in senders]
 
     def _wait(self, sockets: list[socket.socket], deadline: Deadline, late: list[Child]) -> Any:
@@ -158,7 +160,7 @@ class Children:
             if self._any_has_exited():  # Its own children may still hold its socket open.
                 raise self._explain_death()
             if deadline.left <= 0:
-                self._supervisor.require_room()
+                self._supervisor.require_disk_space()
                 raise ProcessLost(self._stacks(late), seconds=deadline.seconds)
         return ready
 
@@ -192,7 +194,7 @@ class Children:
         crash_stacks = self._stacks([]) if self._hosts else ""
         ended = [*remote, *(code for code in self._started.values() if code is not None)]
         stopped = [self._stop(pid) for pid in list(self._started)]
-        self._supervisor.require_room()
+        self._supervisor.require_disk_space()
         if self._sandbox and broker.CRASH_CODE in ended:
             raise CannotRun(f"this is a fault of distcheck, in its sandbox.\n{self.log()}")
         code = next((code for code in [*ended, *stopped] if code != -signal.SIGKILL), None)

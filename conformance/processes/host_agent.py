@@ -57,7 +57,7 @@ def _prepare_sandbox(sandbox: Sandbox, folder: str) -> list[str]:
     # Only a host agent needs this module's libraries, which an old environment does not have.
     from distcheck.conformance.processes.sandbox.downloads import DownloadProxy
 
-    sandbox.open_folders = [folder]
+    sandbox.passthrough_folders = [folder]
     if sandbox.downloads is not None:
         sandbox.downloads = DownloadProxy(folder).folder
     return caches.make(sandbox.program)

@@ -48,7 +48,7 @@ class Host:
         """Returns the path that a local file has on the other host."""
         return f"{self._files}/{os.path.basename(path)}"
 
-    def put(self, path: str) -> str:
+    def upload(self, path: str) -> str:
         """Uploads a file unless the other host has it already, and returns its path there."""
         if (name := os.path.basename(path)) not in self._copied:
             with open(path, "rb") as file:
@@ -58,7 +58,7 @@ class Host:
             self._copied[name] = Path(path)
         return self.path_of(path)
 
-    def collect(self, folder: Path) -> None:
+    def download_new(self, folder: Path) -> None:
         """Downloads the worker's new files into `folder`, and removes those deleted locally."""
         gone = [name for name, path in self._copied.items() if not path.exists()]
         for name in gone:

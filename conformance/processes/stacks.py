@@ -35,6 +35,6 @@ def read(folder: str | Path, pid: int, *, dump_now: bool) -> str:
     return text.partition("\nExtension modules:")[0]
 
 
-def is_collecting(stacks: str) -> bool:
+def is_in_garbage_collector(stacks: str) -> bool:
     """Whether a dump has faulthandler's marker for a thread that is in the garbage collector."""
     return "  Garbage-collecting" in stacks.splitlines()

@@ -104,7 +104,7 @@ class Supervisor:
         if not self.ask(FindPorts(count=0), Ports).private:
             print(f"distcheck: {loopback.EXPOSED}", file=sys.stderr)
 
-    def require_room(self, message: str = "") -> None:
+    def require_disk_space(self, message: str = "") -> None:
         """Raises CannotRun if a child's failure may be due to a full disk, and so proves nothing.
 
         This writes a test file. The child may already have removed what filled the disk, so its

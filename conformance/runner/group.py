@@ -142,7 +142,7 @@ class Group:
         except ProcessLost as lost:
             attempt.lost = lost
         for raised in filter(None, (record.raised for record in attempt.records)):
-            self.supervisor.require_room(raised.message)
+            self.supervisor.require_disk_space(raised.message)
         attempt.seconds, attempt.log = time.monotonic() - start, self.children.log(log_start)
         return attempt
 
@@ -162,7 +162,7 @@ class Group:
                 waiting = {}
                 continue
             try:
-                rank, message = self.children.hear(running, Message, deadline)
+                rank, message = self.children.receive_from_any(running, Message, deadline)
             except ProcessLost as lost:
                 # Either the case has failed already, or they died of the rank that we killed.
                 if one_raised or (one_killed and not lost.hung):

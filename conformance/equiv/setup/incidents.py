@@ -33,7 +33,7 @@ class Incidents:
 
     def rule_out_mishap(self, lost: ProcessLost) -> None:
         """Returns only if the loss may be the program's own doing."""
-        if lost.hung and stacks.is_collecting(lost.stacks):
+        if lost.hung and stacks.is_in_garbage_collector(lost.stacks):
             # TensorFlow can deadlock as it frees an iterator, and distcheck decides when it does.
             raise NoVerdict(
                 "cannot-run",

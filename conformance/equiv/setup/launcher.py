@@ -138,7 +138,7 @@ class Launcher:
         settings = Settings(seed=request.seed, across_versions=bool(request.against))
         sandbox = Sandbox(
             program=request.file,
-            open_folders=[str(supervisor.folder)],
+            passthrough_folders=[str(supervisor.folder)],
             fills_caches=fills_caches,
             downloads=self._proxy.folder if self._proxy else None,
             several_hosts=bool(subject.listen),

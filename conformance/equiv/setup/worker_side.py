@@ -65,10 +65,10 @@ class WorkerSide(Side):
         replies: dict[Child, R] = {}
         try:
             while waiting := [rank for rank in ranks if rank not in replies]:
-                rank, reply = children.hear(waiting, Reply, deadline)
+                rank, reply = children.receive_from_any(waiting, Reply, deadline)
                 self._take_in(reply)
                 if rank.host:
-                    rank.host.collect(self._folder)
+                    rank.host.download_new(self._folder)
                 assert isinstance(reply, answer), reply
                 replies[rank] = reply
         except ProcessLost as lost:
@@ -91,7 +91,7 @@ class WorkerSide(Side):
         blocked = self._blocked()
         if isinstance(reply, Failed):
             self._group.children.require_alive()
-            self._group.supervisor.require_room(reply.text)
+            self._group.supervisor.require_disk_space(reply.text)
             self.is_usable = self.processes == 1  # The processes of a cluster may be out of step.
             raise SideFailed(self, reply, log=self._group.children.log(), blocked=blocked)
 
@@ -110,9 +110,9 @@ def _for_host(request: Message, host: Host) -> Message:
     changes: dict[str, object] = {}
     for name, value in request:
         if value and name in _FILES_TO_READ:
-            changes[name] = host.put(value)
+            changes[name] = host.upload(value)
         elif value and name in _FILES_TO_WRITE:
             changes[name] = host.path_of(value)
         elif name == "batch":
-            changes[name] = value.model_copy(update={"files": list(map(host.put, value.files))})
+            changes[name] = value.model_copy(update={"files": list(map(host.upload, value.files))})
     return request.model_copy(update=changes)

@@ -84,7 +84,7 @@ class KernelGroup:
             )
         try:
             while waiting := [c for i, c in enumerate(self._ranks) if i not in attempt.answers]:
-                child, answer = self._children.hear(waiting, Tried, deadline)
+                child, answer = self._children.receive_from_any(waiting, Tried, deadline)
                 attempt.answers[self._ranks.index(child)] = answer
                 deadline = Deadline(_GRACE_SECONDS) if answer.has_raised else deadline
             self._is_idle = True

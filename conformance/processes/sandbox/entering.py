@@ -45,7 +45,7 @@ def enter(sandbox: Sandbox, folder: str, launcher_sockets: list[str]) -> None:
     """
     global _destinations
     folder = os.path.realpath(folder)
-    passthrough_folders = [folder, *map(os.path.realpath, sandbox.open_folders)]
+    passthrough_folders = [folder, *map(os.path.realpath, sandbox.passthrough_folders)]
     if sandbox.fills_caches:
         passthrough_folders += caches.existing(sandbox.program)
     _destinations = Destinations(folder)

@@ -16,7 +16,7 @@ class Sandbox(BaseModel):
 
     program: str
     """The user's file. No folder that holds it is taken for a download cache."""
-    open_folders: list[str] = []
+    passthrough_folders: list[str] = []
     """Further passthrough folders, in which writes are real, besides the children's own."""
     fills_caches: bool = True
     """Whether writes to the download caches are real too."""
