@@ -1,9 +1,10 @@
-"""Writes the pages of docs/ that are generated from the checks and the shipped expectations."""
+"""Writes the pages of docs/ that are generated from the checks, the deviations and the causes."""
 
 from __future__ import annotations
 
 import itertools
 import shlex
+import textwrap
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -16,6 +17,8 @@ from distcheck.conformance.config.deviations import (
     shipped,
 )
 from distcheck.conformance.config.expectations import Expectation
+from distcheck.conformance.equiv.cause import Cause
+from distcheck.conformance.equiv.causes import all_causes
 from distcheck.conformance.kernels.per_rank.repro import telling_case
 from distcheck.conformance.suite.cases import Case, Check
 from distcheck.conformance.suite.catalogue import built_in
@@ -66,7 +69,7 @@ def contract() -> str:
 
 def _telling_case(entry: Deviation) -> Case:
     """The first of its cases among those with the firmest basis."""
-    order = {case: index for index, case in enumerate(built_in().cases)}
+    order = {case: index for index, case in enumerate(built_in().all_cases)}
     bases: list[Basis | None] = [*BASES]
     return min(
         entry.covered(built_in()),
@@ -77,7 +80,7 @@ def _telling_case(entry: Deviation) -> Case:
 def with_basis(basis: Basis) -> list[Deviation]:
     """The deviations whose firmest clause has this basis, in the order of the contract."""
     found = [entry for entry in shipped() if _telling_case(entry).check.source.basis == basis]
-    return sorted(found, key=lambda entry: built_in().cases.index(_telling_case(entry)))
+    return sorted(found, key=lambda entry: built_in().all_cases.index(_telling_case(entry)))
 
 
 def _deviation(entry: Deviation) -> str:
@@ -149,8 +152,49 @@ def of_libraries() -> str:
     return "\n\n".join(lines) + "\n"
 
 
+def _remedy(lead: str, text: str) -> str:
+    """A remedy's code, which is indented, stands after its sentences."""
+    sentences, _, code = text.partition("\n    ")
+    if not code:
+        return f"{lead} {sentences}"
+    return f"{lead} {sentences}\n\n```python\n{textwrap.dedent('    ' + code)}\n```"
+
+
+def _cause(cause: Cause) -> list[str]:
+    parts = [f"### {cause.id}", f"**{cause.title}.** {cause.recognised_by}"]
+    if cause.remedy:
+        parts.append(_remedy("*Remedy:*", cause.remedy.text))
+    if cause.remedy and cause.remedy.under_keras:
+        parts.append(_remedy("*If Keras makes the step:*", cause.remedy.under_keras))
+    return parts
+
+
+def causes() -> str:
+    lines = [
+        "# The causes that `equiv` names",
+        NOTICE,
+        "Each finding of [`distcheck equiv`](equiv.md) begins with its cause, such as "
+        "`update-scale`. To accept one, give `--allow CAUSE`. The *baseline* is the program without "
+        "a strategy, and [the method](equiv-method.md#causes) says how the signs are found.",
+        "The remedies here are the general ones. If distcheck recognises a particular mistake, or "
+        "[a fault of Keras](keras.md), the finding has a remedy for that.",
+    ]
+    warnings = [cause for cause in all_causes() if cause.is_warning]
+    of_upgrades = [cause for cause in all_causes() if cause.is_of_upgrades]
+    faults = [cause for cause in all_causes() if cause not in (*warnings, *of_upgrades)]
+    for heading, introduction, group in [
+        ("Faults", "These give exit code 1.", faults),
+        ("Warnings", "These may be meant, so they count only with `--forbid`.", warnings),
+        ("After an upgrade", "Only [`--against`](upgrading.md) finds these.", of_upgrades),
+    ]:
+        lines += [f"## {heading}", introduction]
+        lines += [part for cause in group for part in _cause(cause)]
+    return "\n\n".join(lines) + "\n"
+
+
 def pages() -> dict[Path, str]:
     return {
+        DOCS / "causes.md": causes(),
         DOCS / "contract.md": contract(),
         DOCS / "deviations.md": deviations(),
         DOCS / "libraries.md": of_libraries(),
