@@ -140,12 +140,7 @@ def outcome(program, replicas, *, fixed, build=build):
         warnings.simplefilter("always")
         with strategy_of(replicas).scope():
             model = build(program)
-        # TensorFlow can deadlock as it frees an iterator that prefetches to several devices.
-        options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
-        batches = data(program)
-        if replicas > 1:
-            batches = strategy_of(replicas).experimental_distribute_dataset(batches, options)
-        values = model.fit(batches, verbose=0, shuffle=False).history
+        values = model.fit(data(program), verbose=0, shuffle=False).history
     for number, weight in enumerate(model.weights):
         copies = strategy_of(replicas).experimental_local_results(weight.value)
         values[f"weight {number}"] = np.array([copy.numpy() for copy in copies])
@@ -207,5 +202,7 @@ def main(replicas, count, seed):
 
 
 logical_cpus(import_tf(real=True), 4)  # That also keeps `strategy.run` from sleeping.
+# This switches off tf.data's autotuning, whose thread can stall the freeing of an iterator.
+tf.data.experimental.enable_debug_mode()
 if __name__ == "__main__":
     sys.exit(main(*map(int, sys.argv[1:])))
