@@ -8,52 +8,20 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
+from distcheck.adapters.patches import Patch, Patches, Wrapper
+
+__all__ = ["OLDEST", "Fix", "Patch", "Patches"]
 
 OLDEST = (3, 8, 0)
 """Before this release, Keras did not divide any loss by the replica count."""
 
 
-@dataclass(frozen=True)
-class Patch:
-    """Has `wrapper(original, *args, **kwargs)` answer for `owner.name`, a function or property."""
-
-    owner: Any
-    name: str
-    wrapper: Callable[..., Any]
-
-    def function(self) -> Any:
-        """What is wrapped, or None if there is no such symbol."""
-        symbol = getattr(self.owner, self.name, None)
-        return symbol.fget if isinstance(symbol, property) else symbol
-
-    def fits(self) -> bool:
-        """Whether the symbol takes the parameters that the wrapper names, in their order."""
-        theirs = list(inspect.signature(self.function()).parameters)
-        ours = list(inspect.signature(self.wrapper).parameters)[1:]
-        if inspect.isclass(self.owner):  # The instance goes by a name of our own.
-            theirs, ours = theirs[1:], ours[1:]
-        if "args" in ours:
-            ours = ours[: ours.index("args")]
-            theirs = theirs[: len(ours)]
-        return ours == theirs
-
-
-class Patches(list[Patch]):
-    def around(self, owner: Any, name: str) -> Callable[[Wrapper], Wrapper]:
-        """Decorates a wrapper, to add its patch."""
-
-        def add(wrapper: Wrapper) -> Wrapper:
-            self.append(Patch(owner, name, wrapper))
-            return wrapper
-
-        return add
-
-
 @dataclass(eq=False)
 class Fix:
+    """The patches that mend one fault of Keras."""
+
     name: str
     clauses: tuple[str, ...]
     """Those that fail without it."""
@@ -69,11 +37,8 @@ class Fix:
     def mismatches(self) -> Iterator[str]:
         """Says how the installed Keras is not as this fix expects."""
         for patch in self.patches:
-            symbol = f"{patch.owner.__name__}.{patch.name}"
-            if not callable(patch.function()):
-                yield f"it has no {symbol}"
-            elif not patch.fits():
-                yield f"its {symbol} takes other parameters"
+            if mismatch := patch.mismatch():
+                yield mismatch
         for owner, name in self.uses:
             if not hasattr(owner, name) and not _is_set_by_a_constructor(owner, name):
                 yield f"it has no {owner.__name__}.{name}"
