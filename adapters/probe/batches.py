@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.distribute.mirrored_strategy import MirroredExtended
 
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe.protocol import DataPass, Fact, Shards
 
-_ODD_BATCHES = 6
+_UNUSUAL_BATCHES = 6
 """How many batches are kept for being split in a new way."""
 _MOST_DIGESTS = 100_000
 NOT_IN_BATCHES = "its data is not in batches: call `.batch(...)` on the dataset"
@@ -73,7 +74,7 @@ def _content(row: Any) -> bytes:
     return bytes((row if row.dtype.kind == "c" else row.astype(np.float32)).tobytes())
 
 
-class Feed:
+class BatchFeed:
     """One stream of batches: the training data, or the validation data."""
 
     def __init__(self, strategy: Any, iterator: Any) -> None:
@@ -82,10 +83,10 @@ class Feed:
             lambda spec: getattr(spec, "_value_specs", [spec])[0], iterator.element_spec
         )
 
-    def survey(
+    def read_pass(
         self, prefix: str, first: int, limit: int, seconds: float | None, *, digesting: bool
     ) -> DataPass:
-        """Reads up to `limit` batches. Saves the `first` few, some odd ones, and the last."""
+        """Reads up to `limit` batches. Saves the `first` few, unusual splits, and the last."""
         sizes: list[list[int]] = []
         kept: dict[int, list[list[int]]] = {}
         digests: list[int] = []
@@ -108,7 +109,7 @@ class Feed:
                 break
             leaves = [self._parts(leaf) for leaf in tf.nest.flatten(batch) if leaf is not None]
             split = [_rows(part) for part in leaves[0]]
-            if index < first or (split not in sizes and len(kept) < first + _ODD_BATCHES):
+            if index < first or (split not in sizes and len(kept) < first + _UNUSUAL_BATCHES):
                 keep(index, leaves)
             sizes.append(split)
             if digesting and len(digests) < _MOST_DIGESTS:
@@ -121,23 +122,25 @@ class Feed:
     def _parts(self, leaf: Any) -> list[Any]:
         return list(self._strategy.experimental_local_results(leaf))
 
-    def replay(self, files: list[str], deals: list[Shards], mine: slice) -> Any:
+    def replay(self, files: list[str], shards: list[Shards], local_replicas: slice) -> Any:
         """Returns an endless distributed dataset of one batch.
 
-        `files` hold each process's parts of it. `deals` has, for each leaf, the rows that each
-        replica is to get, and `mine` chooses the replicas of this process.
+        `files` hold each process's parts of it. `shards` has, for each leaf, the rows that each
+        replica is to get, and `local_replicas` chooses the replicas of this process.
         """
-        dealt = [
-            [_take(leaf, rows) for rows in deal[mine]]
-            for leaf, deal in zip(map(_join, _load(files)), deals, strict=True)
+        sharded = [
+            [_take(leaf, rows) for rows in leaf_shards[local_replicas]]
+            for leaf, leaf_shards in zip(map(_join, _load(files)), shards, strict=True)
         ]
         specs = tf.nest.flatten(self._spec)
         present = [i for i, spec in enumerate(specs) if spec.value_type is not type(None)]
-        for position, deal, parts in zip(present, deals, dealt, strict=True):
+        for position, leaf_shards, parts in zip(present, shards, sharded, strict=True):
             if parts[0].dtype != (dtype := specs[position].dtype):  # Another Keras has drawn them.
                 parts[:] = [tf.cast(part, dtype) for part in parts]
             if specs[position].shape.rank and specs[position].shape[0] is not None:
-                sizes = {len(rows) for rows in deal}  # The program may rely on a static size.
+                sizes = {
+                    len(rows) for rows in leaf_shards
+                }  # The program may rely on a static size.
                 size = sizes.pop() if len(sizes) == 1 else None
                 specs[position] = specs[position]._unbatch()._batch(size)
         spec = tf.nest.pack_sequence_as(self._spec, specs)
@@ -149,27 +152,27 @@ class Feed:
             return tf.data.experimental.from_variant(variant, spec)
 
         def dataset(context: Any) -> Any:
-            whole, *rest = map(one_part, zip(*dealt, strict=True))
+            whole, *rest = map(one_part, zip(*sharded, strict=True))
             for part in rest:
                 whole = whole.concatenate(part)
             return whole.repeat()
 
         # To prefetch to the devices would cost more than a small model's step. Other kinds
         # of strategy do not take the option, or need their inputs placed.
-        if type(self._strategy.extended).__name__ != "MirroredExtended":
+        if type(self._strategy.extended) is not MirroredExtended:
             return self._strategy.distribute_datasets_from_function(dataset)
         options = tf.distribute.InputOptions(experimental_fetch_to_device=False)
         return self._strategy.distribute_datasets_from_function(dataset, options)
 
     def facts(self) -> list[Fact]:
         specs = tf.nest.flatten(self._spec)
-        found = {
+        inputs = {
             Fact.RAGGED_INPUT: any(isinstance(spec, tf.RaggedTensorSpec) for spec in specs),
             Fact.SPARSE_INPUT: any(isinstance(spec, tf.SparseTensorSpec) for spec in specs),
             Fact.BOOL_INPUT: any(getattr(spec, "dtype", None) == tf.bool for spec in specs),
             Fact.STRING_INPUT: any(getattr(spec, "dtype", None) == tf.string for spec in specs),
         }
-        return [fact for fact, present in found.items() if present]
+        return [fact for fact, present in inputs.items() if present]
 
 
 def _load(files: list[str]) -> list[list[Any]]:

@@ -1,38 +1,48 @@
-"""Says what an exception in a program means, and whose it is."""
+"""Words an exception for the user, and tells whether it is the program's or distcheck's."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
 import re
-import sysconfig
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from distcheck.adapters.user_code.frames import of_error, quoted_in, users_line
+from distcheck.adapters.probe.error_marks import mark, marks_on
+from distcheck.adapters.probe.stack import PROBE
+from distcheck.adapters.user_code import libraries
+from distcheck.adapters.user_code.frames import is_in, of_error, quoted_in, users_line
 from distcheck.adapters.user_code.location import Location
 
 _MESSAGE_LENGTH = 400
-_PROBE, _NUMPY = f"{Path(__file__).parent}/", f"{Path(np.__file__).parent}/"
-_PYTHON = sysconfig.get_path("stdlib")
-_FROM_THE_PROGRAM, _OF_A_WRONG_CALL = "_distcheck_from_the_program", "_distcheck_of_a_wrong_call"
-"""The attributes with which an exception is marked on its way."""
-_QUOTED_TRACEBACK = "Traceback (most recent call last)"
+_HELPERS = (libraries.STANDARD_LIBRARY, libraries.NO_FILE, "numpy")
+"""An exception from one of these is blamed on their caller."""
 _ADVICE = re.compile(r"(?i)\b(please|instead|make sure|ensure|consider|should|must|try|use)\b")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
+_callback_errors: list[Exception] = []
+"""What the probe's functions have raised when a graph called them, during the present call."""
 
-def describe(error: BaseException, fallback: Location | str) -> str:
+
+class _Blame(Enum):
+    """A mark that says whose an exception is."""
+
+    FROM_THE_PROGRAM = auto()
+    """It has come out of a call into the program."""
+    NOT_THE_PROBES = auto()
+    """It has passed through a tap, which did not cause it."""
+
+
+def describe(error: BaseException, fallback: object) -> str:
     """Names an exception, with the user's last line before it, or else with `fallback`."""
     text = str(getattr(error, "message", None) or error)
     if isinstance(error, SyntaxError):
         text = error.msg
-    where = users_line(of_error(error) + quoted_in(text)) or fallback
-    return f"{type(error).__name__}: {_gist(text, type(error).__name__)} (at {where})"
+    location = users_line(of_error(error) + quoted_in(text)) or fallback
+    return f"{type(error).__name__}: {_gist(text, type(error).__name__)} (at {location})"
 
 
 def _gist(text: str, kind: str) -> str:
@@ -61,50 +71,70 @@ def _shortened(text: str) -> str:
 @contextlib.contextmanager
 def running_the_program() -> Iterator[None]:
     """Goes around each call into the program. An exception from anywhere else is distcheck's."""
+    _callback_errors.clear()
     try:
         yield
     except BaseException as error:
-        vars(error)[_FROM_THE_PROGRAM] = True
+        mark_as_from_the_program(error)
         raise
 
 
-def excuse_a_wrong_call(
-    error: TypeError, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+def mark_as_from_the_program(error: BaseException) -> None:
+    mark(error, _Blame.FROM_THE_PROGRAM)
+
+
+def note_leaving_a_tap(
+    error: Exception, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> None:
-    """A wrapper raises in the place of `function` if the program's arguments do not fit that."""
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except (TypeError, ValueError):
-        vars(error)[_OF_A_WRONG_CALL] = True
+    """Decides whether the tap on `function` has caused an exception, before its traceback is cut.
+
+    Keras drops TensorFlow's frames from a traceback, after which the tap's frame is the last.
+    """
+    if _Blame.NOT_THE_PROBES in marks_on(error):
+        return
+    # A wrapper raises in the place of `function` if the program's arguments do not fit that.
+    is_a_wrong_call = isinstance(error, TypeError) and not _accepts(function, args, kwargs)
+    if is_a_wrong_call or not _was_raised_by_the_probe(error):
+        mark(error, _Blame.NOT_THE_PROBES)
+
+
+def noting_errors(callback: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a function that a graph calls. TensorFlow passes on only the text of what it raises."""
+
+    def call(*args: Any) -> Any:
+        try:
+            return callback(*args)
+        except Exception as error:
+            _callback_errors.append(error)
+            raise
+
+    return call
 
 
 def is_ours(error: BaseException) -> bool:
-    """Whether distcheck's own code is at fault, so that the error says nothing of the program.
-
-    While the program runs, that is so if the probe's code raised it, by itself or through Python's
-    library or NumPy. If TensorFlow has called that code, it quotes the frames in its own error.
-    """
-    if not vars(error).get(_FROM_THE_PROGRAM):
+    """Whether distcheck's own code is at fault, so that the error says nothing of the program."""
+    marks = marks_on(error)
+    if _callback_errors or _Blame.FROM_THE_PROGRAM not in marks:
         return True
-    if vars(error).get(_OF_A_WRONG_CALL):
-        return False
-    frames = of_error(error)
-    if _QUOTED_TRACEBACK in str(error):
-        frames += quoted_in(str(error).rpartition(_QUOTED_TRACEBACK)[2])
-    files = [frame.file for frame in frames if not _is_a_tool(frame.file)]
-    return files[-1].startswith(_PROBE)
+    return _Blame.NOT_THE_PROBES not in marks and _was_raised_by_the_probe(error)
 
 
-def our_line(error: BaseException) -> str:
+def our_line(error: BaseException) -> Location:
     """The probe's last line before an exception, for a report of the fault."""
-    ours = [str(frame) for frame in of_error(error) if frame.file.startswith(_PROBE)]
-    return ours[-1].replace(_PROBE, "probe/")
+    frames = of_error(_callback_errors[0] if _callback_errors else error)
+    last = [frame for frame in frames if is_in(frame.file, PROBE)][-1]
+    folders = libraries.module_of(last.file).removeprefix(PROBE).split(".")[:-1]
+    return Location(str(Path("probe", *folders, Path(last.file).name)), last.line)
 
 
-def _is_a_tool(file: str) -> bool:
-    is_python = file.startswith((_PYTHON, "<")) and "-packages/" not in file
-    return is_python or file.startswith(_NUMPY)
+def _was_raised_by_the_probe(error: BaseException) -> bool:
+    files = [frame.file for frame in of_error(error) if not is_in(frame.file, *_HELPERS)]
+    return is_in(files[-1], PROBE)
 
 
-def passed_through(error: BaseException, function: str) -> bool:
-    return any(frame.function == function for frame in of_error(error))
+def _accepts(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 import wrapt
 
+from distcheck.adapters.keras_versions import KERAS_PACKAGES
 from distcheck.adapters.user_code.frames import calling_line
 
 _PIPE = "DISTCHECK_CHILD_TRAINS"
@@ -37,7 +38,7 @@ with contextlib.suppress(ImportError, SyntaxError):  # It may be another Python 
 """Python imports a module of this name as it starts."""
 
 
-def watch(refuse: Callable[[str], NoReturn]) -> None:
+def refuse_training(refuse: Callable[[str], NoReturn]) -> None:
     """Has another thread call `refuse` with the reason, once a child process begins to train."""
     folder = Path(tempfile.mkdtemp())
     os.mkfifo(pipe := folder / "pipe")
@@ -49,10 +50,10 @@ def watch(refuse: Callable[[str], NoReturn]) -> None:
 
     def listen() -> None:
         with pipe.open("rb") as reports:
-            place = os.fsdecode(reports.readline()).strip()
+            location = os.fsdecode(reports.readline()).strip()
         refuse(
             "it builds or trains its model in a child process, where distcheck cannot follow. "
-            f"Call that code directly, or give its own script to equiv (at {place})"
+            f"Call that code directly, or give its own script to equiv (at {location})"
         )
 
     threading.Thread(target=listen, daemon=True).start()
@@ -71,7 +72,7 @@ def _report_any_model() -> None:
     report_training()
     variables = "tensorflow.python.ops.resource_variable_ops"
     wrapt.wrap_function_wrapper(variables, "ResourceVariable.__init__", _report)
-    for keras in {"keras", "tf_keras"} & sys.modules.keys():
+    for keras in sys.modules.keys() & KERAS_PACKAGES:
         wrapt.wrap_function_wrapper(sys.modules[keras].Model, "fit", _report)
 
 

@@ -17,6 +17,7 @@ from distcheck.adapters.probe.finders.fits import FitFinder
 from distcheck.adapters.probe.finders.loops import LoopFinder
 from distcheck.adapters.probe.protocol import Load
 from distcheck.adapters.probe.stages import Stages
+from distcheck.adapters.probe.taps.patching import install
 from distcheck.adapters.user_code import expressions, scripts
 from distcheck.adapters.user_code.address import Address
 from distcheck.adapters.user_code.location import Location
@@ -27,27 +28,27 @@ def run(stages: Stages) -> None:
     load, seeds = stages.load, stages.taps.seeds
     sys.argv = [load.file, *load.arguments]
     sys.dont_write_bytecode = True  # It would be left behind, or in a sandbox thrown away.
-    FitFinder(stages)
+    install(FitFinder(stages))
     LoopFinder(stages)
     seeds.reset("import")
     if load.name or load.pickled:
-        found = _function(load)
-        if code := getattr(inspect.unwrap(found), "__code__", None):
-            stages.line = Location(code.co_filename, code.co_firstlineno)
-        stages.spot = expressions.of_only_return(found)
+        user_function = _function(load)
+        if code := getattr(inspect.unwrap(user_function), "__code__", None):
+            stages.location = Location(code.co_filename, code.co_firstlineno)
+        stages.fit_call = expressions.of_only_return(user_function)
         seeds.reset("call")  # On the subject's side, its factory may have done the import.
-        function.train(found, stages)
+        function.train(user_function, stages)
         return
     with (
         stages.strategy.scope() if load.whole_script_in_scope else contextlib.nullcontext(),
-        stages.looking(),
+        stages.searching(),
     ):
         try:
             scripts.run(load.file)
         except SystemExit as leaving:
             if leaving.code:
                 raise
-    stages.line = Location(load.file, len(scripts.lines(load.file)))
+    stages.location = Location(load.file, len(scripts.lines(load.file)))
 
 
 def _function(load: Load) -> Any:
@@ -57,9 +58,9 @@ def _function(load: Load) -> Any:
     if not flags.FLAGS.is_parsed():
         flags.FLAGS(sys.argv, known_only=True)
     try:
-        found = Address(load.file, name).load()
+        user_function = Address(load.file, name).load()
     except AttributeError:
         raise BadProgram(f"there is no {name}.{suggest(name, dir(module))}") from None
-    if not callable(found):
+    if not callable(user_function):
         raise BadProgram(f"{name} must be a function that returns {function.FORMS}")
-    return found
+    return user_function

@@ -197,6 +197,7 @@ class Trait(str, Enum):
     IN_RANDOM_LAYER = "in a random layer"
     """It was raised inside a dropout or noise layer of Keras."""
     IN_BATCH_NORM = "in batch normalisation"
+    """It was raised inside a batch normalisation layer of Keras."""
     IN_GRAPH_LOOP = "in a graph's loop"
     """TensorFlow could not run a graph that has a loop around the step."""
     PER_REPLICA_VALUE = "per-replica value"
@@ -206,7 +207,7 @@ class Trait(str, Enum):
 class Clues(BaseModel):
     """What is known of the root of an exception on the replicas."""
 
-    traits: set[Trait] = set()
+    traits: list[Trait] = []
     raised_at: Location = Location()
     """The expression that raised, unless that was deep inside Keras."""
     last_line: Location = Location()

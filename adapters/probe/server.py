@@ -11,37 +11,36 @@ from typing import Any, NoReturn
 
 from distcheck.adapters.errors import BadProgram, CannotRun
 from distcheck.adapters.keras_fixes.support import applying
+from distcheck.adapters.keras_versions import legacy_keras_is_requested
 from distcheck.adapters.message import Message
-from distcheck.adapters.probe import blame, child_processes, clues, programs, protocol, traits
+from distcheck.adapters.probe import blame, child_processes, clues, programs, protocol
 from distcheck.adapters.probe.drivers.driver import Driver
 from distcheck.adapters.probe.protocol import Failed, FailureKind, Reply
 from distcheck.adapters.probe.stages import Stages
-from distcheck.adapters.probe.steps import Steps
+from distcheck.adapters.probe.steps import StepRunner
 from distcheck.adapters.probe.taps.installed import Taps
 
 Ask = Callable[[Reply], Message]
 """Sends a reply to the controller, and returns its next request."""
 
 
-def _has_legacy_keras() -> bool:
-    return os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
-
-
 class Probe:
+    """The server that runs a program up to a stage, and then takes the steps it is asked for."""
+
     def __init__(self, settings: protocol.Settings, rank: int) -> None:
         """Is made before the subject is brought up, so that it sees all of the user's code."""
         self._taps, self._rank = Taps(settings, rank), rank
-        self._had_legacy_keras = _has_legacy_keras()
+        self._had_legacy_keras = legacy_keras_is_requested()
 
     def serve(self, strategy: Any, load: protocol.Load, ask: Ask) -> NoReturn:
         self._ask = ask
         self._stages = stages = Stages(strategy, self._taps, load, self._take_over)
         try:
-            self._taps.follow(strategy, load)
-            child_processes.watch(self._refuse)
+            self._taps.attach(strategy, load)
+            child_processes.refuse_training(self._refuse)
             with blame.running_the_program():
                 programs.run(stages)
-            self._finish(protocol.Ended(location=stages.line))
+            self._finish(protocol.Ended(location=stages.location))
         except BaseException as error:
             self._finish(self._failure(error))
 
@@ -53,8 +52,8 @@ class Probe:
         os._exit(0)
 
     def _reply(self, reply: Reply) -> Message:
-        reply.observed = self._taps.watch.observed
-        reply.observed.legacy_keras = _has_legacy_keras() and not self._had_legacy_keras
+        reply.observed = self._taps.program.observed
+        reply.observed.legacy_keras = legacy_keras_is_requested() and not self._had_legacy_keras
         reply.observed.keras_fixes = applying.in_force()
         reply.observed.keras = self._taps.keras.version()
         with contextlib.suppress(EOFError):
@@ -65,9 +64,9 @@ class Probe:
         try:
             driver = make_driver()
         except BaseException as error:
-            self._finish(self._failure(error, self._stages.again))
+            self._finish(self._failure(error, self._stages.repeat_failed_call))
         stages = self._stages
-        steps = Steps(stages.strategy, self._taps, driver, self._rank, stages.load.processes)
+        steps = StepRunner(stages.strategy, self._taps, driver, self._rank, stages.load.processes)
         reply: Reply = driver.stage
         gc.disable()  # As for checks: a collection while an op is being built can stall.
         while True:
@@ -78,36 +77,33 @@ class Probe:
                 reply = self._failure(error, functools.partial(_answer, steps, request))
             gc.collect(1)
 
-    def _failure(self, error: BaseException, again: Callable[[], Any] | None = None) -> Failed:
-        place = self._stages.line
+    def _failure(self, error: BaseException, repeat: Callable[[], Any] | None = None) -> Failed:
+        location = self._stages.location
         if isinstance(error, CannotRun):
             return Failed(text=str(error), kind=FailureKind.REFUSED)
         if isinstance(error, BadProgram):
-            return Failed(text=f"{error} (at {place})", kind=FailureKind.REFUSED)
-        text = blame.describe(error, place)
+            return Failed(text=f"{error} (at {location})", kind=FailureKind.REFUSED)
+        text = blame.describe(error, location)
         if blame.is_ours(error):
             text = f"this is a fault of distcheck, whose own code raised {text}"
             return Failed(text=f"{text} in {blame.our_line(error)}", kind=FailureKind.OUR_FAULT)
         kind = FailureKind.EXITED if isinstance(error, SystemExit) else FailureKind.RAISED
         reply = Failed(text=text, kind=kind)
         if not (load := self._stages.load).baseline:
-            # The processes of a cluster may be out of step by now.
-            again = again if load.processes == 1 else None
-            with contextlib.suppress(Exception):  # The program's error must not be lost for ours.
-                reply.clues = clues.gather(error, self._taps, again)
-            reply.clues.last_line = clues.last_line(error)
-            reply.clues.traits = traits.of(error, text)
+            if load.processes > 1:
+                repeat = None  # The processes of a cluster may be out of step by now.
+            reply.clues = clues.gather(error, self._taps, repeat)
         return reply
 
 
-def _answer(steps: Steps, request: Message) -> Reply:
+def _answer(steps: StepRunner, request: Message) -> Reply:
     match request:
         case protocol.ReadData():
             return steps.read_data(request)
         case protocol.WarmUp():
             return steps.warm_up(request)
         case protocol.TraceInference():
-            return steps.rehearse(request)
+            return steps.trace_inference(request)
         case protocol.RunCallbacks():
             return steps.run_callbacks(request)
         case protocol.Inspect():

@@ -20,15 +20,17 @@ might save or upload."""
 
 
 class Stages:
+    """The state of the search for the wanted stage, which the finders share."""
+
     def __init__(self, strategy: Any, taps: Taps, load: Load, take_over: TakeOver) -> None:
         self.strategy, self.taps, self.load, self._take_over = strategy, taps, load, take_over
-        self.line = Location(load.file)
+        self.location = Location(load.file)
         """The user's line to name when a fault has none of its own."""
-        self.spot = Location()
+        self.fit_call = Location()
         """What gives `fit` its data: the call, or the `return` of a function that is written so."""
-        self.again: Callable[[], Any] | None = None
+        self.repeat_failed_call: Callable[[], Any] | None = None
         """Repeats the call that has failed."""
-        self.is_looking = False
+        self.is_searching = False
         """Whether the program's own code is running, and not a driver or a `fit` that is passed."""
         self.is_single = False
         """Whether it is certain that there is only one stage."""
@@ -41,31 +43,31 @@ class Stages:
         return self.count + 1 == self.load.stage
 
     @contextlib.contextmanager
-    def looking(self, is_looking: bool = True) -> Iterator[None]:
-        before, self.is_looking = self.is_looking, is_looking
+    def searching(self, is_searching: bool = True) -> Iterator[None]:
+        before, self.is_searching = self.is_searching, is_searching
         try:
             yield
         finally:
-            self.is_looking = before
+            self.is_searching = before
 
     def take_over(self, make_driver: Callable[[], Driver]) -> NoReturn:
-        self.is_looking = False
+        self.is_searching = False
         self._take_over(make_driver)
 
-    def fail(self, error: Exception, again: Callable[[], Any] | None = None) -> NoReturn:
+    def fail(self, error: Exception, repeat: Callable[[], Any] | None = None) -> NoReturn:
         """Reports the error without raising it into the program, which might go on."""
-        self.again = again
+        self.repeat_failed_call = repeat
 
         def make_driver() -> Driver:
-            with blame.running_the_program():
-                raise error
+            blame.mark_as_from_the_program(error)
+            raise error
 
         self.take_over(make_driver)
 
     def refuse(self, reason: str) -> NoReturn:
-        self.line = calling_line() or self.line
+        self.location = calling_line() or self.location
         self.fail(BadProgram(reason))
 
-    def pass_by(self, kept: Any, *keys: Hashable) -> None:
+    def pass_stage(self, kept: Any, *keys: Hashable) -> None:
         self.count += 1
         self.passed |= dict.fromkeys(keys, kept)

@@ -12,28 +12,30 @@ import tensorflow as tf
 
 from distcheck.adapters.probe import archive, blame, protocol
 from distcheck.adapters.probe.archive import Archive, Array, storable
-from distcheck.adapters.probe.batches import Feed
-from distcheck.adapters.probe.drivers.driver import Driver, Log
+from distcheck.adapters.probe.batches import BatchFeed
+from distcheck.adapters.probe.drivers.driver import Driver, LoggedValue
 from distcheck.adapters.probe.protocol import SHARED, Action, Fact, Kind, Quantity, Scalar
+from distcheck.adapters.probe.taps.graphs import eagerly
 from distcheck.adapters.probe.taps.installed import Taps
-from distcheck.adapters.probe.taps.patching import eagerly
-from distcheck.adapters.probe.taps.variables import Private, Tracked
+from distcheck.adapters.probe.taps.variables import PrivateHistory, TrackedVariable
 
 _ENDLESS_BATCHES = 200
 _SCHEDULE_STEPS = [0, *(3**power for power in range(14))]
 
 
-class Steps:
+class StepRunner:
+    """The handler of the controller's requests, once a driver has taken the program over."""
+
     def __init__(
         self, strategy: Any, taps: Taps, driver: Driver, rank: int, processes: int
     ) -> None:
         self._strategy, self._taps, self._driver, self._rank = strategy, taps, driver, rank
         self._variables, self._clustered = taps.variables, processes > 1
         local = strategy.num_replicas_in_sync // processes
-        self._mine = slice(rank * local, (rank + 1) * local)
-        self._feeds: dict[str, Feed] = {}
-        self._fresh_metrics: dict[Tracked, Array] = {}
-        self._holding = ""
+        self._local_replicas = slice(rank * local, (rank + 1) * local)
+        self._feeds: dict[str, BatchFeed] = {}
+        self._fresh_metrics: dict[TrackedVariable, Array] = {}
+        self._loaded_state = ""
         """The file whose state the variables now have, if any."""
 
     def read_data(self, request: protocol.ReadData) -> protocol.DataRead:
@@ -48,17 +50,17 @@ class Steps:
             limit = min(request.limit, taken or request.limit)
             if training and endless and request.seconds:
                 limit = min(limit, max(request.first, _ENDLESS_BATCHES))
-            feed = self._feeds[stream] = Feed(self._strategy, iterator)
-            survey = streams[stream] = feed.survey(
+            feed = self._feeds[stream] = BatchFeed(self._strategy, iterator)
+            data_pass = streams[stream] = feed.read_pass(
                 f"{request.prefix}-{stream}-{self._rank}-",
                 request.first if training else 1,
                 limit,
                 None if self._clustered else request.seconds,  # Workers must stop at one batch.
                 digesting=training and request.digests,
             )
-            survey.has_no_last = (training and endless) or len(survey.sizes) == taken
+            data_pass.has_no_last = (training and endless) or len(data_pass.sizes) == taken
             for fact in feed.facts():
-                self._taps.watch.mark(fact)
+                self._taps.program.note_fact(fact)
 
         with blame.running_the_program():
             self._driver.read_data(read)
@@ -66,13 +68,13 @@ class Steps:
 
     def _dataset(self, batch: protocol.ShardedBatch) -> Any:
         with blame.running_the_program():  # It goes through the subject's strategy.
-            return self._feeds[batch.stream].replay(batch.files, batch.shards, self._mine)
+            return self._feeds[batch.stream].replay(batch.files, batch.shards, self._local_replicas)
 
     @contextlib.contextmanager
     def _stepping(self) -> Iterator[None]:
         with (
-            self._taps.watch.step(),
-            self._taps.seeds.watching_numpy(),
+            self._taps.program.stepping(),
+            self._taps.seeds.noting_numpy_draws(),
             blame.running_the_program(),
         ):
             yield
@@ -80,7 +82,7 @@ class Steps:
     def warm_up(self, request: protocol.WarmUp) -> protocol.WarmedUp:
         variables, dataset = self._variables, self._dataset(request.batch)
         self._taps.classify_variables()
-        before = {found: found.read()[0] for found in variables.having(*SHARED)}
+        before = {tracked: tracked.read()[0] for tracked in variables.having(*SHARED)}
         with self._stepping():
             self._driver.warm_up(dataset)
         self._taps.classify_variables()
@@ -92,84 +94,92 @@ class Steps:
         with self._strategy.scope(), blame.running_the_program():
             for metric in self._taps.keras.metrics:
                 metric.reset_state()
-        self._fresh_metrics = {found: found.read()[0] for found in variables.having(Kind.METRIC)}
-        self._private = Private(variables.having(Kind.PRIVATE))
+        self._fresh_metrics = {
+            tracked: tracked.read()[0] for tracked in variables.having(Kind.METRIC)
+        }
+        self._private = PrivateHistory(variables.having(Kind.PRIVATE))
         self._save(request.out, ((f.key, [before[f]]) for f in variables.having(*SHARED)))
         return protocol.WarmedUp(
-            variables={found.key: self._describe(found) for found in seen},
+            variables={tracked.key: self._describe(tracked) for tracked in seen},
             schedules=[_sampled(schedule) for schedule in self._taps.keras.schedules()],
         )
 
-    def rehearse(self, request: protocol.TraceInference) -> protocol.Reply:
-        self._holding = ""
+    def trace_inference(self, request: protocol.TraceInference) -> protocol.Reply:
+        self._loaded_state = ""
         for action in self._driver.stage.actions[1:]:
             with contextlib.suppress(Exception), self._stepping():
                 self._driver.run(action, self._dataset(request.batch))
         return protocol.Reply()
 
-    def _describe(self, found: Tracked) -> protocol.Variable:
+    def _describe(self, tracked: TrackedVariable) -> protocol.Variable:
         return protocol.Variable(
-            label=found.label,
-            name=found.name,
-            kind=found.kind,
-            dtype=found.variable.dtype.name,
-            on_read=found.on_read,
-            aggregation=found.variable.aggregation.name,
-            optimizer=self._taps.gradients.updated_by.get(found),
+            label=tracked.label,
+            name=tracked.name,
+            kind=tracked.kind,
+            dtype=tracked.variable.dtype.name,
+            on_read=tracked.on_read,
+            aggregation=tracked.variable.aggregation.name,
+            optimizer=self._taps.gradients.updated_by.get(tracked),
         )
 
     def _save(self, path: str, items: Iterator[tuple[str, list[Array]]]) -> None:
         with self._strategy.scope():
             archive.write(f"{path}-{self._rank}", items)
 
-    def _values(self, state: Archive, own: dict[str, Scalar]) -> Iterator[tuple[Tracked, Array]]:
-        for found in self._variables.having(*SHARED):
-            if found.key in own:
-                yield found, np.asarray(own[found.key])
-            elif values := state.get(found.key):
-                yield found, values[0]
+    def _values(
+        self, state: Archive, own: dict[str, Scalar]
+    ) -> Iterator[tuple[TrackedVariable, Array]]:
+        for tracked in self._variables.having(*SHARED):
+            if tracked.key in own:
+                yield tracked, np.asarray(own[tracked.key])
+            elif values := state.get(tracked.key):
+                yield tracked, values[0]
 
-    def _enter(self, state: Archive, own: dict[str, Scalar], action: Action = "train") -> None:
-        has_it, self._holding = self._holding == str(state.path), ""
-        for found, value in self._values(state, own):
-            unused = action != "train" and found.kind is Kind.OPTIMIZER and value.ndim
-            if found.key in own or not (has_it or unused):
-                found.write(value, first_process=not self._rank)
-        for found, value in self._fresh_metrics.items():
-            found.write(value, first_process=not self._rank)
+    def _load_state(self, state: Archive, own: dict[str, Scalar], action: Action = "train") -> None:
+        is_loaded, self._loaded_state = self._loaded_state == str(state.path), ""
+        for tracked, value in self._values(state, own):
+            unused = action != "train" and tracked.kind is Kind.OPTIMIZER and value.ndim
+            if tracked.key in own or not (is_loaded or unused):
+                tracked.write(value, first_process=not self._rank)
+        for tracked, value in self._fresh_metrics.items():
+            tracked.write(value, first_process=not self._rank)
 
     def run_callbacks(self, request: protocol.RunCallbacks) -> protocol.CallbacksRan:
         with contextlib.closing(Archive(request.state)) as state:
-            self._enter(state, request.own_values)
+            self._load_state(state, request.own_values)
             self._taps.seeds.reset(f"callbacks {request.epoch} {request.step}")
             ran = self._driver.run_callbacks(request.epoch, request.step)
             now = (
                 (f.key, f.read(), before) for f, before in self._values(state, request.own_values)
             )
-            self._save(request.out, ((key, new) for key, new, old in now if _moved(new, old)))
-        ran.set_at = {found.key: found.set_at for found in self._variables.tracked if found.set_at}
+            self._save(request.out, ((key, new) for key, new, old in now if _has_changed(new, old)))
+        ran.set_at = {
+            tracked.key: tracked.set_at for tracked in self._variables.tracked if tracked.set_at
+        }
         return ran
 
     def take_step(self, request: protocol.TakeStep) -> protocol.Stepped:
         taps, known = self._taps, len(self._variables.tracked)
         with contextlib.closing(Archive(request.state)) as state:
-            self._enter(state, request.own_values, request.action)
+            self._load_state(state, request.own_values, request.action)
         self._private.restore(request.step)
         dataset = self._dataset(request.batch)
         given = Archive(request.given_gradients) if request.given_gradients else None
-        taps.gradients.begin(given, taping=request.with_tape_gradients)
-        taps.draws.begin(request.batch.shards[0][self._mine], request.step, request.layouts)
+        taps.gradients.begin(given, with_tape_gradients=request.with_tape_gradients)
+        taps.random_ops.begin(
+            request.batch.shards[0][self._local_replicas], request.step, request.layouts
+        )
         try:
             if request.recording:
                 return self._record(request, dataset)
-            with self._stepping(), self._manner(request):
+            with self._stepping(), self._batch_norm_mode(request):
                 logs = self._driver.run(request.action, dataset)
         finally:
-            draws = taps.draws.end()
+            draws = taps.random_ops.end()
             if given:
                 given.close()
-        if any(found.variable.trainable for found in self._variables.tracked[known:]):
-            taps.watch.mark(Fact.UNTRACKED_VARIABLE)
+        if any(tracked.variable.trainable for tracked in self._variables.tracked[known:]):
+            taps.program.note_fact(Fact.UNTRACKED_VARIABLE)
         self._private.note_step()
         quantities: dict[str, Quantity] = {}
         only = None if request.only is None else set(request.only)
@@ -184,26 +194,26 @@ class Steps:
                     yield key, arrays
 
         self._save(request.out, seen())
-        self._holding = f"{request.out}-{self._rank}" if only is None else ""
+        self._loaded_state = f"{request.out}-{self._rank}" if only is None else ""
         return protocol.Stepped(quantities=quantities, draws=draws)
 
     def inspect(self, request: protocol.Inspect) -> protocol.Inspected:
-        pieces = self._taps.pieces
-        assert pieces
+        components = self._taps.components
+        assert components
         if step := request.step:
-            with pieces.recording() as outputs, eagerly():
+            with components.recording() as outputs, eagerly():
                 self.take_step(step.model_copy(update={"only": []}))
             self._save(step.out, iter(outputs.items()))
-        return protocol.Inspected(components=pieces.described())
+        return protocol.Inspected(components=components.described())
 
     def _record(self, request: protocol.TakeStep, dataset: Any) -> protocol.Stepped:
         with self._taps.ops.recording() as recording, self._stepping():
             self._driver.run(request.action, dataset)
-        self._save(request.out, ((str(key), found) for key, found in recording.profiles.items()))
+        self._save(request.out, ((str(key), arrays) for key, arrays in recording.profiles.items()))
         return protocol.Stepped(quantities={}, ops=recording.ops, is_complete=not recording.error)
 
     @contextlib.contextmanager
-    def _manner(self, request: protocol.TakeStep) -> Iterator[None]:
+    def _batch_norm_mode(self, request: protocol.TakeStep) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if request.batch_norm_as_written:
                 stack.enter_context(eagerly())
@@ -211,37 +221,47 @@ class Steps:
             yield
 
     def _quantities(
-        self, action: Action, logs: Iterator[Log], is_wanted: Callable[[str], bool]
+        self, action: Action, logs: Iterator[LoggedValue], is_wanted: Callable[[str], bool]
     ) -> Iterator[tuple[str, Quantity, list[Array]]]:
         gradients, training = self._taps.gradients, action == "train"
-        for key, kind, found, arrays in gradients.results():
-            yield key, self._about(found, kind), arrays
-        for found in self._variables.having(*(*SHARED, Kind.PRIVATE) if training else [Kind.STATE]):
-            about = self._about(found, found.kind)
-            about.used_given_gradient = found in gradients.forced
-            private = found.kind is Kind.PRIVATE
-            if is_wanted(found.key):
-                yield found.key, about, self._private.changes(found) if private else found.read()
+        for key, kind, tracked, arrays in gradients.results():
+            yield key, self._quantity_of(tracked, kind), arrays
+        kinds = [*SHARED, Kind.PRIVATE] if training else [Kind.STATE]
+        for tracked in self._variables.having(*kinds):
+            quantity = self._quantity_of(tracked, tracked.kind)
+            quantity.used_given_gradient = tracked in gradients.given_to
+            private = tracked.kind is Kind.PRIVATE
+            if is_wanted(tracked.key):
+                yield (
+                    tracked.key,
+                    quantity,
+                    self._private.changes(tracked) if private else tracked.read(),
+                )
         labels: Counter[str] = Counter()
         with blame.running_the_program():  # Its metrics and schedules compute these.
-            reported = [*logs, *(self._rates() if training else ())]
+            reported = list(logs)
+            if training:
+                reported += self._rates()
         for quantity, arrays, metric in reported:
             if metric is not None:
                 written = filter(None, map(self._variables.find, metric.variables))
-                quantity.read_from = [found.key for found in written]
-                quantity.location = self._taps.watch.whereabouts.of(metric)
+                quantity.read_from = [tracked.key for tracked in written]
+                quantity.location = self._taps.program.creations.location_of(metric)
             labels[label := quantity.label] += 1
-            quantity.label += f" #{labels[label]}" * (labels[label] > 1)
+            if labels[label] > 1:
+                quantity.label += f" #{labels[label]}"
             yield f"{quantity.kind.value} {quantity.label}", quantity, arrays
 
-    def _about(self, found: Tracked, kind: Kind) -> Quantity:
+    def _quantity_of(self, tracked: TrackedVariable, kind: Kind) -> Quantity:
         gradients = self._taps.gradients
-        about = Quantity(kind=kind, label=found.label, variable=found.key)
-        if (number := gradients.updated_by.get(found)) is not None and kind is Kind.WEIGHT:
-            about.location = self._taps.watch.whereabouts.of(gradients.optimizers[number])
-        return about
+        quantity = Quantity(kind=kind, label=tracked.label, variable=tracked.key)
+        if (number := gradients.updated_by.get(tracked)) is not None and kind is Kind.WEIGHT:
+            quantity.location = self._taps.program.creations.location_of(
+                gradients.optimizers[number]
+            )
+        return quantity
 
-    def _rates(self) -> Iterator[Log]:
+    def _rates(self) -> Iterator[LoggedValue]:
         gradients = self._taps.gradients
         for number in sorted(set(gradients.updated_by.values())):
             optimizer = gradients.optimizers[number]
@@ -249,12 +269,13 @@ class Steps:
                 label = f"the learning rate of {type(optimizer).__name__}"
                 rate = tf.cast(optimizer.learning_rate, tf.float32).numpy()
                 variable = self._variables.find(optimizer.learning_rate)
-                made = self._taps.watch.whereabouts.of(optimizer)
-                spot = (variable and variable.set_at) or made.at(made.argument or "learning_rate")
-                yield Log(Quantity(kind=Kind.RATE, label=label, location=spot), [rate])
+                created_at = self._taps.program.creations.location_of(optimizer)
+                argument = created_at.argument or "learning_rate"
+                location = (variable and variable.set_at) or created_at.at(argument)
+                yield LoggedValue(Quantity(kind=Kind.RATE, label=label, location=location), [rate])
 
 
-def _moved(copies: list[Array], before: Array) -> bool:
+def _has_changed(copies: list[Array], before: Array) -> bool:
     return any(not np.array_equal(copy, before.astype(copy.dtype), True) for copy in copies)
 
 

@@ -16,6 +16,8 @@ from distcheck.adapters.user_code.frames import describe
 
 
 class Address(NamedTuple):
+    """The name of a function or class, with the file or module that it is imported from."""
+
     origin: str
     """The path of a file, or the name of a module."""
     name: str
@@ -67,23 +69,23 @@ def locate(text: str) -> Address:
 
 def existing_file(path: str | Path) -> str:
     """Returns the absolute path of a file that a user named."""
-    found = os.path.realpath(os.path.expanduser(path))
-    if not os.path.isfile(found):
-        raise CannotRun(f"{path}: {'it is a folder' if os.path.isdir(found) else 'no such file'}")
-    return found
+    file = os.path.realpath(os.path.expanduser(path))
+    if not os.path.isfile(file):
+        raise CannotRun(f"{path}: {'it is a folder' if os.path.isdir(file) else 'no such file'}")
+    return file
 
 
 def find(address: Address) -> Any:
     """Like `Address.load`, with every failure worded for the user."""
     try:
-        found = address.module()
+        value = address.module()
     except (Exception, SystemExit) as error:
         raise CannotRun(f"cannot import {address.origin}: {describe(error)}") from None
     for part in filter(None, address.name.split(".")):
-        if not hasattr(found, part):
-            raise CannotRun(f"{address.origin} has no {address.name}.{suggest(part, dir(found))}")
-        found = getattr(found, part)
-    return found
+        if not hasattr(value, part):
+            raise CannotRun(f"{address.origin} has no {address.name}.{suggest(part, dir(value))}")
+        value = getattr(value, part)
+    return value
 
 
 def _import_file(path: Path) -> ModuleType:

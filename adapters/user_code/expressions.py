@@ -1,4 +1,4 @@
-"""Finds the location of the expression that a frame is running, or of a function."""
+"""Finds the expression that a frame is running and the values in it, or a function's location."""
 
 from __future__ import annotations
 
@@ -6,18 +6,18 @@ import ast
 import inspect
 import itertools
 import textwrap
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from types import FrameType
 
-from distcheck.adapters.user_code.frames import is_users, written
+from distcheck.adapters.user_code import scripts
+from distcheck.adapters.user_code.frames import as_written, is_users
 from distcheck.adapters.user_code.location import Location
 
 
 def of_frame(frame: FrameType, line: int | None = None, instruction: int | None = None) -> Location:
     """Where a frame is now, or where a traceback says that it was."""
     code = frame.f_code
-    source = written(frame, line or frame.f_lineno)
+    source = as_written(frame, line or frame.f_lineno)
     file, line, function = source.file, source.line, source.function
     extent = None
     if file == code.co_filename and hasattr(code, "co_positions"):
@@ -32,8 +32,9 @@ def of_function(function: object) -> Location:
     """The line at which a function of the user's begins, which is its first decorator's."""
     function = getattr(function, "python_function", function)
     code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
-    known = code is not None and is_users(code.co_filename)
-    return Location(code.co_filename, code.co_firstlineno) if code and known else Location()
+    if code is None or not is_users(code.co_filename):
+        return Location()
+    return Location(code.co_filename, code.co_firstlineno)
 
 
 def of_only_return(function: Callable[..., object]) -> Location:
@@ -43,8 +44,26 @@ def of_only_return(function: Callable[..., object]) -> Location:
         body = ast.parse(textwrap.dedent("".join(lines))).body[0]
     except (OSError, TypeError, SyntaxError):
         return Location()
-    found = [node for node in getattr(body, "body", []) if isinstance(node, ast.Return)]
-    spot = replace(of_function(function), function=getattr(function, "__name__", ""))
-    return (
-        replace(spot, line=first + found[0].lineno - 1) if spot and len(found) == 1 else Location()
-    )
+    returns = [node for node in getattr(body, "body", []) if isinstance(node, ast.Return)]
+    start = of_function(function)
+    if not start or len(returns) != 1:
+        return Location()
+    name = getattr(function, "__name__", "")
+    return Location(start.file, first + returns[0].lineno - 1, name)
+
+
+def values_on_line(frame: FrameType, line: int) -> Iterator[object]:
+    """The values of the variables and attributes in the expressions on a line. No code is run."""
+    source = as_written(frame, line)
+    variables = {**frame.f_globals, **frame.f_locals}
+
+    def value_of(node: ast.AST) -> object:
+        if isinstance(node, ast.Name):
+            return variables.get(node.id)
+        if isinstance(node, ast.Attribute):
+            return inspect.getattr_static(value_of(node.value), node.attr, None)
+        return None
+
+    for node in scripts.nodes(source.file):
+        if isinstance(node, ast.expr) and node.lineno <= source.line <= (node.end_lineno or 0):
+            yield from map(value_of, ast.walk(node))

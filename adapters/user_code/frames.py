@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import inspect
 import re
-import sys
-import sysconfig
 import traceback
-from pathlib import Path
 from types import FrameType
 
+from distcheck.adapters.user_code import libraries
+from distcheck.adapters.user_code.libraries import is_within, module_of
 from distcheck.adapters.user_code.location import Location
 
-_ROOT = Path(__file__).parents[2]
-_MACHINERY = (f"{_ROOT}/adapters/", f"{_ROOT}/conformance/", "<")
-_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), f"{_ROOT}/reference/")
-_GENERATED = "__autograph_generated_file"
+_MACHINERY = (
+    "distcheck.adapters",
+    "distcheck.conformance",
+    f"{libraries.STANDARD_LIBRARY}.importlib",
+    libraries.NO_FILE,
+)
+_CHECKS = "distcheck.conformance.checks"
+_AUTOGRAPH_API = "tensorflow.python.autograph.impl.api"
 _QUOTED = re.compile(r'File "([^"]+)", line (\d+),?(?: in (.*))?')
 
 
 def is_users(file: str) -> bool:
     """Whether a file is neither distcheck's, nor Python's, nor that of an installed package."""
-    return not (
-        file.startswith(_MACHINERY + _LIBRARIES) or "-packages/" in file or _GENERATED in file
-    )
+    return not module_of(file)
+
+
+def is_in(file: str, *packages: str) -> bool:
+    """Whether a file is part of one of these packages or modules of libraries."""
+    return is_within(module_of(file), *packages)
 
 
 def users_line(frames: list[Location]) -> Location:
@@ -36,7 +43,9 @@ def calling_line() -> Location:
 
 
 def stack() -> list[Location]:
-    return [written(*entry) for entry in traceback.walk_stack(sys._getframe())][::-1]
+    """The frames of this thread."""
+    entries = traceback.walk_stack(inspect.currentframe())
+    return [as_written(frame, line) for frame, line in entries][::-1]
 
 
 def trail(frames: list[Location]) -> list[Location]:
@@ -44,20 +53,22 @@ def trail(frames: list[Location]) -> list[Location]:
     shown = [
         frame
         for frame in frames
-        if not (frame.file.startswith(_MACHINERY) or "/importlib/" in frame.file)
-        or frame.file.startswith(f"{_ROOT}/conformance/checks/")
+        if is_in(frame.file, _CHECKS) or not is_in(frame.file, *_MACHINERY)
     ]
-    return [frame for frame in shown[:-1] if "/tensorflow/" not in frame.file] + shown[-1:]
+    return [frame for frame in shown[:-1] if not is_in(frame.file, "tensorflow")] + shown[-1:]
 
 
 def describe(error: BaseException) -> str:
     """Names an exception and the user's last line before it."""
-    where = users_line(of_error(error))
-    return f"{type(error).__name__}: {error}" + f" (at {where})" * bool(where)
+    text = f"{type(error).__name__}: {error}"
+    if location := users_line(of_error(error)):
+        return f"{text} (at {location})"
+    return text
 
 
 def of_error(error: BaseException) -> list[Location]:
-    frames = [written(*entry) for entry in traceback.walk_tb(error.__traceback__)]
+    """The frames of an exception's traceback."""
+    frames = [as_written(frame, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(Location(error.filename, error.lineno or 0, "<module>"))
     return frames
@@ -74,13 +85,22 @@ def of_dump(stacks: str) -> list[Location]:
     return next(filter(users_line, threads), threads[-1])
 
 
-def written(frame: FrameType, line: int) -> Location:
+def as_written(frame: FrameType, line: int) -> Location:
     """Where a frame's code was written, also if AutoGraph has rewritten it since."""
     file = frame.f_code.co_filename
-    caller: FrameType | None = frame if _GENERATED in file else None
-    while caller and "converted_f" not in caller.f_locals:
-        caller = caller.f_back
-    origins = getattr(caller.f_locals["converted_f"], "ag_source_map", {}) if caller else {}
-    if origin := origins.get((file, line)):
-        file, line = origin.loc.filename, origin.loc.lineno
+    if module_of(file) == libraries.AUTOGRAPH_OUTPUT:
+        source_map = getattr(_converted_function(frame), "ag_source_map", {})
+        if origin := source_map.get((file, line)):
+            file, line = origin.loc.filename, origin.loc.lineno
     return Location(file, line, frame.f_code.co_name)
+
+
+def _converted_function(frame: FrameType) -> object:
+    """The rewritten function that a frame belongs to, which AutoGraph holds while it calls it."""
+    caller: FrameType | None = frame
+    while caller:
+        is_autographs = module_of(caller.f_code.co_filename) == _AUTOGRAPH_API
+        if is_autographs and (function := caller.f_locals.get("converted_f")):
+            return function
+        caller = caller.f_back
+    return None

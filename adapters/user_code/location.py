@@ -38,6 +38,10 @@ class Location:
             return notebooks.place(self.file, self.line)
         return f"{self.file}:{self.line}"
 
+    def whole_line(self) -> Location:
+        """Returns the file and the line alone, which are equal for all that is on one line."""
+        return Location(self.file, self.line)
+
     def at(self, argument: str) -> Location:
         """Returns the location of one argument of this call."""
         return replace(self, argument=argument)

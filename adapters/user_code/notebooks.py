@@ -80,7 +80,7 @@ def _python(source: str) -> list[str]:
 
 def cd_magic(argument: str, names: dict[str, Any]) -> None:
     """Acts as `%cd` does in IPython, which fills in `$name` and `{name}`, and raises nothing."""
-    argument = _VARIABLE.sub(lambda found: str(names.get(found[1] or found[2], found[0])), argument)
+    argument = _VARIABLE.sub(lambda match: str(names.get(match[1] or match[2], match[0])), argument)
     path = argument.removeprefix("-q").strip()
     try:
         os.chdir(os.path.expanduser(" ".join(shlex.split(path, comments=True)) or "~"))

@@ -48,5 +48,5 @@ def nodes(file: str) -> list[ast.AST]:
 
 def calls_to(names: set[str], node: ast.AST) -> list[ast.Call]:
     """The calls within `node` of a method with one of these names."""
-    calls = (found for found in ast.walk(node) if isinstance(found, ast.Call))
+    calls = (inner for inner in ast.walk(node) if isinstance(inner, ast.Call))
     return [call for call in calls if getattr(call.func, "attr", None) in names]

@@ -6,10 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from distcheck.adapters.keras_versions import KERAS_PACKAGES
 from distcheck.adapters.probe import blame
 from distcheck.adapters.probe.protocol import CallbacksRan
+from distcheck.adapters.user_code.libraries import is_within
 
-_STOCK_HELD_BACK = """BackupAndRestore BaseLogger CSVLogger EarlyStopping History ModelCheckpoint
+_SKIPPED_OF_KERAS = """BackupAndRestore BaseLogger CSVLogger EarlyStopping History ModelCheckpoint
     OrbaxCheckpoint ProgbarLogger RemoteMonitor TensorBoard TerminateOnNaN"""
 _LOGGING_PACKAGES = """aim clearml comet_ml dvclive huggingface_hub keras_tuner livelossplot mlflow
     neptune neptune_tensorflow_keras optuna optuna_integration ray tensorboard tqdm transformers
@@ -18,20 +20,22 @@ _MOST_EPOCHS = 20
 """Of the epochs between two steps, only the first ones and the last are gone through."""
 
 
-def is_held_back(callback: Any) -> bool:
+def is_skipped(callback: Any) -> bool:
     """A subclass of the user's takes part, since it may do more than its base."""
     cls = type(callback)
-    package = cls.__module__.partition(".")[0]
-    stock = package in ("keras", "tf_keras") and cls.__name__ in _STOCK_HELD_BACK.split()
-    return stock or package in _LOGGING_PACKAGES.split()
+    if is_within(cls.__module__, *KERAS_PACKAGES):
+        return cls.__name__ in _SKIPPED_OF_KERAS.split()
+    return is_within(cls.__module__, *_LOGGING_PACKAGES.split())
 
 
-class Callbacks:
+class CallbackRunner:
+    """The caller of a `fit`'s callbacks, between the steps that the controller asks for."""
+
     def __init__(self, model: Any, arguments: dict[str, Any]) -> None:
         given = arguments.get("callbacks")
         given = tf.nest.flatten(getattr(given, "callbacks", given) or [])
-        self.held_back = [callback for callback in given if is_held_back(callback)]
-        self.taking_part = [callback for callback in given if not is_held_back(callback)]
+        self.skipped = [callback for callback in given if is_skipped(callback)]
+        self.taking_part = [callback for callback in given if not is_skipped(callback)]
         self._logs: dict[str, Any] = {}
         self._model, self._arguments = model, arguments
         self._at: tuple[int, int] | None = None

@@ -10,11 +10,13 @@ from tensorflow.python.util import nest
 from distcheck.adapters.probe.archive import Array, storable
 from distcheck.adapters.probe.protocol import Action, CallbacksRan, Kind, Quantity, Stage
 
-Read = Callable[[str, Any, int | None], None]
+StreamReader = Callable[[str, Any, int | None], None]
 """Is called with the name of a stream, its iterator, and how many batches the program takes."""
 
 
-class Log(NamedTuple):
+class LoggedValue(NamedTuple):
+    """A value that a step reports, such as its loss, with its description."""
+
     quantity: Quantity
     arrays: list[Array]
     metric: Any = None
@@ -22,17 +24,19 @@ class Log(NamedTuple):
 
 
 class Driver(Protocol):
+    """The interface through which the probe takes steps of one kind of stage."""
+
     stage: Stage
     data: Any
     """The training data as the program gave it."""
 
-    def read_data(self, read: Read) -> None: ...
+    def read_data(self, read: StreamReader) -> None: ...
 
     def warm_up(self, dataset: Any) -> None: ...
 
     def run_callbacks(self, epoch: int, step: int) -> CallbacksRan: ...
 
-    def run(self, action: Action, dataset: Any) -> Iterator[Log]:
+    def run(self, action: Action, dataset: Any) -> Iterator[LoggedValue]:
         """Takes a step on the dataset's batch. The logs are computed only when they are read."""
 
 
@@ -42,7 +46,7 @@ def numbers(
     structure: Any,
     parts: Callable[[Any], Any] = lambda leaf: [leaf],
     logged_as: str = "",
-) -> Iterator[Log]:
+) -> Iterator[LoggedValue]:
     """Yields the numeric leaves of a structure. `parts` turns a leaf into a list of values."""
     for path, leaf in nest.flatten_with_tuple_paths(structure):
         values = [getattr(part, "flat_values", part) for part in parts(leaf)]
@@ -52,6 +56,8 @@ def numbers(
             continue
         if arrays[0].dtype.kind in "biufc":
             index = "".join(f"[{step!r}]" for step in path)
-            name = f"[{logged_as!r}]" * bool(logged_as) + index
-            about = Quantity(kind=kind, label=label + index, logged_as=logged_as, read_from=[name])
-            yield Log(about, arrays)
+            name = f"[{logged_as!r}]{index}" if logged_as else index
+            quantity = Quantity(
+                kind=kind, label=label + index, logged_as=logged_as, read_from=[name]
+            )
+            yield LoggedValue(quantity, arrays)

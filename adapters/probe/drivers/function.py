@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe.batches import NOT_IN_BATCHES
-from distcheck.adapters.probe.drivers.loop import Loop
+from distcheck.adapters.probe.drivers.loop import LoopDriver
 from distcheck.adapters.probe.protocol import Stage
 from distcheck.adapters.probe.stages import Stages
 
@@ -26,31 +26,34 @@ def train(function: Callable[..., Any], stages: Stages) -> None:
     wants = "strategy" in inspect.signature(function).parameters
     with strategy.scope():
         first, data, arguments = _unpack(function(strategy=strategy) if wants else function())
-    if piped := callable(data):
+    if has_input_function := callable(data):
         data = strategy.distribute_datasets_from_function(_checked(data))
     specs = tf.nest.flatten(data.element_spec) if isinstance(data, tf.data.Dataset) else []
     if any(getattr(spec, "shape", None) == () for spec in specs):
         raise BadProgram(NOT_IN_BATCHES)
     if not (keras := stages.taps.keras.module_of(first)):
         stage = Stage(
-            location=stages.line, has_input_function=piped, is_last=True, may_be_eager=True
+            location=stages.location,
+            has_input_function=has_input_function,
+            is_last=True,
+            may_be_eager=True,
         )
         stages.take_over(lambda: _loop(stages, stage, first, _dataset(data, arguments)))
     if first.distribute_strategy is not strategy:
         raise BadProgram("its model is built outside the function, and so outside the scope")
     parts = data if isinstance(data, tuple) else (data,)
     stages.is_single = type(first).fit is keras.Model.fit
-    with stages.looking():
+    with stages.searching():
         first.fit(*parts, **arguments)
 
 
-def _unpack(made: Any) -> tuple[Any, Any, dict[str, Any]]:
-    if not isinstance(made, tuple | list) or len(made) not in (2, 3):
-        what = f"{len(made)} values" if isinstance(made, tuple) else type(made).__name__
+def _unpack(returned: Any) -> tuple[Any, Any, dict[str, Any]]:
+    if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
+        what = f"{len(returned)} values" if isinstance(returned, tuple) else type(returned).__name__
         raise BadProgram(f"it returns {what}, and must return {FORMS}")
-    first, data, arguments = made[0], made[1], made[2] if len(made) == 3 else {}
+    first, data, arguments = returned[0], returned[1], returned[2] if len(returned) == 3 else {}
     if not callable(first) or not isinstance(arguments, dict):
-        kinds = ", ".join(type(part).__name__ for part in made)
+        kinds = ", ".join(type(part).__name__ for part in returned)
         raise BadProgram(f"it returns ({kinds}), and must return {FORMS}")
     if data is None:
         raise BadProgram("its data is None")
@@ -60,9 +63,9 @@ def _unpack(made: Any) -> tuple[Any, Any, dict[str, Any]]:
 def _checked(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @functools.wraps(function)
     def dataset(context: Any) -> Any:
-        if not isinstance(made := function(context), tf.data.Dataset):
-            raise BadProgram(f"its data function returns {type(made).__name__}, not a dataset")
-        return made
+        if not isinstance(returned := function(context), tf.data.Dataset):
+            raise BadProgram(f"its data function returns {type(returned).__name__}, not a dataset")
+        return returned
 
     return dataset
 
@@ -79,12 +82,12 @@ def _dataset(data: Any, arguments: dict[str, Any]) -> Any:
     return data
 
 
-def _loop(stages: Stages, stage: Stage, step: Any, dataset: Any) -> Loop:
+def _loop(stages: Stages, stage: Stage, step: Any, dataset: Any) -> LoopDriver:
     strategy = stages.strategy
 
     def run(iterator: Any) -> Any:
         return strategy.run(step, next(iterator))
 
-    return Loop(
+    return LoopDriver(
         strategy, stages.taps, stage, [dataset], run if stages.load.eager else tf.function(run)
     )

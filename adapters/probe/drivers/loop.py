@@ -7,22 +7,24 @@ from typing import Any
 
 import tensorflow as tf
 
-from distcheck.adapters.probe.drivers.driver import Log, Read, numbers
+from distcheck.adapters.probe.drivers.driver import LoggedValue, StreamReader, numbers
 from distcheck.adapters.probe.protocol import Action, CallbacksRan, Kind, Stage
 from distcheck.adapters.probe.taps.installed import Taps
 
-Step = Callable[[Any], Any]
+StepFunction = Callable[[Any], Any]
 """Takes a distributed iterator, whose elements have one batch for each dataset."""
 
 
-class Loop:
+class LoopDriver:
+    """The driver of a custom training loop."""
+
     def __init__(
-        self, strategy: Any, taps: Taps, stage: Stage, datasets: list[Any], step: Step
+        self, strategy: Any, taps: Taps, stage: Stage, datasets: list[Any], step: StepFunction
     ) -> None:
         self.stage, self.data = stage, datasets[0]
         self._strategy, self._taps, self._datasets, self._step = strategy, taps, datasets, step
 
-    def read_data(self, read: Read) -> None:
+    def read_data(self, read: StreamReader) -> None:
         distribute = self._strategy.experimental_distribute_dataset
         datasets = [distribute(d) if isinstance(d, tf.data.Dataset) else d for d in self._datasets]
         read("train", _Zipped([iter(dataset) for dataset in datasets]), None)
@@ -33,11 +35,11 @@ class Loop:
     def run_callbacks(self, epoch: int, step: int) -> CallbacksRan:
         return CallbacksRan(raised={})
 
-    def run(self, action: Action, dataset: Any) -> Iterator[Log]:
+    def run(self, action: Action, dataset: Any) -> Iterator[LoggedValue]:
         self._taps.ops.note_results(returned := self._step(iter(dataset)))
         return self._logs(returned)
 
-    def _logs(self, returned: Any) -> Iterator[Log]:
+    def _logs(self, returned: Any) -> Iterator[LoggedValue]:
         parts = self._strategy.experimental_local_results
         yield from numbers(Kind.RETURNED, "the step's result", returned, parts)
         for metric in self._taps.keras.metrics:
@@ -47,6 +49,8 @@ class Loop:
 
 
 class _Zipped:
+    """An iterator whose elements have one batch of each of several iterators."""
+
     def __init__(self, iterators: list[Any]) -> None:
         self._iterators = iterators
         self.element_spec = tuple(iterator.element_spec for iterator in iterators)

@@ -8,69 +8,86 @@ from typing import Any
 import tensorflow as tf
 
 from distcheck.adapters.errors import BadProgram
-from distcheck.adapters.probe.drivers.loop import Loop
-from distcheck.adapters.probe.finders.statements import Statements
+from distcheck.adapters.probe.drivers.loop import LoopDriver
+from distcheck.adapters.probe.finders.statements import StepStatements
 from distcheck.adapters.probe.protocol import Fact, LoopStart, Stage
 from distcheck.adapters.probe.stages import Stages
-from distcheck.adapters.probe.taps.calls import Call, Calls
-from distcheck.adapters.probe.taps.data import Source, is_piped, origin_of, sources_in
+from distcheck.adapters.probe.taps.calls import CallTap, RecordedCall
+from distcheck.adapters.probe.taps.iterators import (
+    DataSource,
+    is_from_input_function,
+    provenance_of,
+    sources_in,
+)
 
 _HOW = "strategy.experimental_distribute_dataset or strategy.distribute_datasets_from_function"
 
 
-def of_calls(stages: Stages, tap: Calls, calls: list[Call], site: LoopStart) -> Loop:
-    found = [source for call in calls for source in call.sources]
-    sources = _checked(stages, found, [leaf for call in calls for leaf in call.leaves])
-    in_graph = any(call.behaviour.reads for call in calls)
+def of_calls(
+    stages: Stages, tap: CallTap, calls: list[RecordedCall], start: LoopStart
+) -> LoopDriver:
+    used = [source for call in calls for source in call.sources]
+    sources = _checked(stages, used, [leaf for call in calls for leaf in call.leaves])
+    in_graph = any(call.effects.reads for call in calls)
 
     def play(batches: tuple[Any, ...]) -> Any:
         given = dict(zip(sources, batches, strict=True))
-        made: dict[Source | int, Any] = dict(given.items())
-        with tap.playing(given, inlines=lambda behaviour: bool(behaviour.reads)):
+        produced: dict[DataSource | int, Any] = dict(given.items())
+        with tap.playing(given, inlines=lambda effects: bool(effects.reads)):
             for call in calls:
-                args, kwargs = call.with_leaves([_current(leaf, made) for leaf in call.leaves])
-                made[call.number] = call.function(*args, **kwargs)
-        return made.get(calls[-1].number)
+                args, kwargs = call.with_leaves([_current(leaf, produced) for leaf in call.leaves])
+                produced[call.number] = call.function(*args, **kwargs)
+        return produced.get(calls[-1].number)
 
-    loop = _loop(stages, sources, site, tf.function(play, autograph=False) if in_graph else play)
-    loop.stage.trains = any(call.behaviour.updates for call in calls)
+    loop = _loop(stages, sources, start, tf.function(play, autograph=False) if in_graph else play)
+    loop.stage.trains = any(call.effects.updates for call in calls)
     return loop
 
 
-def of_statements(stages: Stages, found: Statements) -> Loop:
+def of_statements(stages: Stages, statements: StepStatements) -> LoopDriver:
     """Is for a script that updates its weights in Python, with what its replicas return."""
-    inputs = {name: value for name, value in found.inputs.items() if sources_in(value)}
-    sources = _checked(stages, [*found.sources], tf.nest.flatten(list(inputs.values())))
-    run = found.compiled()
+    inputs = {name: value for name, value in statements.inputs.items() if sources_in(value)}
+    sources = _checked(stages, [*statements.sources], tf.nest.flatten(list(inputs.values())))
+    run = statements.compiled()
 
     def play(batches: tuple[Any, ...]) -> None:
-        made: dict[Source | int, Any] = dict(zip(sources, batches, strict=True))
-        run(tf.nest.map_structure(lambda leaf: _current(leaf, made), inputs))
+        produced: dict[DataSource | int, Any] = dict(zip(sources, batches, strict=True))
+        run(tf.nest.map_structure(lambda leaf: _current(leaf, produced), inputs))
 
-    return _loop(stages, sources, found.site, play)
+    return _loop(stages, sources, statements.start, play)
 
 
 def _loop(
-    stages: Stages, sources: list[Source], site: LoopStart, step: Callable[[Any], Any]
-) -> Loop:
+    stages: Stages, sources: list[DataSource], start: LoopStart, step: Callable[[Any], Any]
+) -> LoopDriver:
     datasets = [source.dataset for source in sources]
     stage = Stage(
-        location=stages.line, has_input_function=any(map(is_piped, datasets)), loop_start=site
+        location=stages.location,
+        has_input_function=any(map(is_from_input_function, datasets)),
+        loop_start=start,
     )
-    return Loop(stages.strategy, stages.taps, stage, datasets, lambda given: step(next(given)))
+    return LoopDriver(
+        stages.strategy, stages.taps, stage, datasets, lambda given: step(next(given))
+    )
 
 
-def step_of(recent: Sequence[Call]) -> list[Call]:
+def step_of(recent: Sequence[RecordedCall]) -> list[RecordedCall]:
     """The latest call, after those whose results it is given.
 
     If they have no data, as in a GAN's second half, all calls on the same batch belong to it.
     """
     last = recent[-1]
-    same_batch = list({call.number: call for call in recent if call.draws == last.draws}.values())
+    same_batch = list(
+        {call.number: call for call in recent if call.batches_read == last.batches_read}.values()
+    )
     needed = {last.number}
     for call in reversed(same_batch):
         if call.number in needed:
-            needed |= {origin.maker for origin in call.origins if isinstance(origin.maker, int)}
+            needed |= {
+                provenance.producer
+                for provenance in call.provenances
+                if isinstance(provenance.producer, int)
+            }
     calls = [call for call in same_batch if call.number in needed]
     if any(call.sources for call in calls):
         return calls
@@ -78,31 +95,33 @@ def step_of(recent: Sequence[Call]) -> list[Call]:
     return [call for call in same_batch if call.number >= first or call.number in needed]
 
 
-def _checked(stages: Stages, found: list[Source | None], arguments: list[Any]) -> list[Source]:
+def _checked(
+    stages: Stages, used: list[DataSource | None], arguments: list[Any]
+) -> list[DataSource]:
     """Returns each source once, if the step's data can be replaced."""
-    sources = list(dict.fromkeys(filter(None, found)))
-    if None in found:
+    sources = list(dict.fromkeys(filter(None, used)))
+    if None in used:
         raise BadProgram(
             "its step draws from an iterator that cannot be told from another, or that is made "
             "inside a tf.function. Zip the datasets into one, and distribute that outside"
         )
-    watch, plain = stages.taps.watch, not all(source.is_distributed for source in sources)
+    program, plain = stages.taps.program, not all(source.is_distributed for source in sources)
     if plain:
-        watch.mark(Fact.UNDISTRIBUTED)
-    if not sources or (plain and watch.observed.strategies):
+        program.note_fact(Fact.UNDISTRIBUTED)
+    if not sources or (plain and program.observed.strategies):
         raise BadProgram(
             f"what it passes to `strategy.run` is no batch from {_HOW}, so each replica would get "
             "all of it"
         )
     values = [leaf for leaf in arguments if not isinstance(leaf, tf.Variable)]
-    if any(isinstance(v, tf.distribute.DistributedValues) and not origin_of(v) for v in values):
+    if any(isinstance(v, tf.distribute.DistributedValues) and not provenance_of(v) for v in values):
         raise BadProgram(f"it gives each replica values of its own that do not come from {_HOW}")
     return sources
 
 
-def _current(leaf: Any, made: dict[Source | int, Any]) -> Any:
+def _current(leaf: Any, produced: dict[DataSource | int, Any]) -> Any:
     """What takes the place of a recorded argument in this step."""
-    origin = origin_of(leaf)
-    if origin and origin.maker in made:
-        return tf.nest.flatten(made[origin.maker])[origin.leaf]
+    provenance = provenance_of(leaf)
+    if provenance and provenance.producer in produced:
+        return tf.nest.flatten(produced[provenance.producer])[provenance.leaf]
     return leaf

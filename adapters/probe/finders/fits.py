@@ -6,41 +6,46 @@ import contextlib
 import inspect
 from typing import Any
 
-from distcheck.adapters.probe.drivers.fit import Fit
+from distcheck.adapters.patches import Patch
+from distcheck.adapters.probe.drivers.fit import FitDriver
 from distcheck.adapters.probe.finders import identity
 from distcheck.adapters.probe.protocol import Fact
+from distcheck.adapters.probe.stack import program_frames, users_stack
 from distcheck.adapters.probe.stages import Stages
-from distcheck.adapters.probe.taps.patching import around, eagerly, in_each_keras
-from distcheck.adapters.probe.taps.whereabouts import live, users_stack
-from distcheck.adapters.user_code.frames import stack, users_line
+from distcheck.adapters.probe.taps.graphs import eagerly
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
+from distcheck.adapters.user_code.frames import calling_line
 
 
-class FitFinder:
+class FitFinder(Tap):
+    """The tap that stops a program at the wanted call of `fit`, and cuts earlier ones short."""
+
     def __init__(self, stages: Stages) -> None:
         self._stages = stages
-        in_each_keras(self._install)
 
-    def _install(self, keras: Any) -> None:
-        around(keras.Model, "fit", self._fit)
-        around(keras.Model, "evaluate", self._evaluate)
-        around(keras.Model, "train_on_batch", self._train_on_batch)
+    def keras_patches(self, keras: Any) -> Declarations:
+        yield Patch(keras.Model, "fit", self._fit)
+        yield Patch(keras.Model, "evaluate", self._evaluate)
+        yield Patch(keras.Model, "train_on_batch", self._train_on_batch)
         for name in ("predict", "predict_on_batch", "test_on_batch"):
-            around(keras.Model, name, self._overlook)
+            yield Patch(keras.Model, name, self._overlook)
 
     def _fit(self, fit: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         stages = self._stages
-        if not stages.is_looking:
-            stages.taps.watch.mark(Fact.TRAINS_IN_FUNCTION)
+        if not stages.is_searching:
+            stages.taps.program.note_fact(Fact.TRAINS_IN_FUNCTION)
             return fit(model, *args, **kwargs)
         arguments = _named(fit, model, args, kwargs)
         key = identity.of_fit(model, arguments)
         if key not in stages.passed and stages.next_is_wanted:
-            stages.line = users_line(stack()) or stages.line
-            callers = (frame for frame in live() if frame.f_locals.get("self") is not model)
-            stages.spot = next(iter(users_stack(callers)), stages.spot)
+            stages.location = calling_line() or stages.location
+            callers = (
+                frame for frame in program_frames() if frame.f_locals.get("self") is not model
+            )
+            stages.fit_call = next(iter(users_stack(callers)), stages.fit_call)
             stages.taps.variables.untrained.clear()
-            stages.take_over(lambda: Fit(stages, fit, model, arguments))
-        with stages.looking(False):
+            stages.take_over(lambda: FitDriver(stages, fit, model, arguments))
+        with stages.searching(False):
             history = None
             if stages.load.baseline:  # For a large model, that is ten times as quick as to trace.
                 with contextlib.suppress(Exception), eagerly():
@@ -48,11 +53,11 @@ class FitFinder:
             history = history or _one_step(fit, model, arguments)
         if key not in stages.passed:
             built = identity.of_fit(model, arguments)  # The step may have built it.
-            stages.pass_by(None, key, built)
+            stages.pass_stage(None, key, built)
         return history
 
     def _train_on_batch(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._stages.is_looking:
+        if self._stages.is_searching:
             self._stages.refuse(
                 "it trains with `train_on_batch`, which under a strategy gives every replica the "
                 "whole batch. Use `fit`, or a step of your own"
@@ -61,16 +66,16 @@ class FitFinder:
 
     def _overlook(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """What Keras runs on the replicas is no loop of the script's."""
-        with self._stages.looking(False):
+        with self._stages.searching(False):
             return original(*args, **kwargs)
 
     def _evaluate(self, evaluate: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         """After a stage that was only passed, nothing is gained by evaluating for long."""
         stages = self._stages
-        if not stages.is_looking:
+        if not stages.is_searching:
             return evaluate(model, *args, **kwargs)
         arguments = _named(evaluate, model, args, kwargs) | ({"steps": 1} if stages.count else {})
-        with stages.looking(False):
+        with stages.searching(False):
             return evaluate(model, **arguments)
 
 

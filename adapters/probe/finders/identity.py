@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Hashable
 from typing import Any
 
-from distcheck.adapters.probe.taps.calls import Call, switches
+from distcheck.adapters.probe.taps.calls import RecordedCall, switches
 from distcheck.adapters.probe.taps.installed import Taps
 from distcheck.adapters.user_code.frames import is_users, stack
 
@@ -27,14 +27,14 @@ def of_fit(model: Any, arguments: dict[str, Any]) -> Hashable:
     return _lines(), repr([weights, type(optimizer), unset, loss, arguments.get("batch_size")])
 
 
-def of_call(call: Call) -> Hashable:
+def of_call(call: RecordedCall) -> Hashable:
     functions = filter(callable, (call.function, *call.leaves))
     return _lines(), tuple(_code(f, _DEPTH) for f in functions), switches(call.leaves)
 
 
 def of_what_trains(taps: Taps) -> Hashable:
     """Changes with a new optimizer or model, and when layers are frozen or thawed."""
-    weights = [found.variable for found in taps.variables.tracked]
+    weights = [tracked.variable for tracked in taps.variables.tracked]
     flags = [variable.trainable for variable in (*weights, *taps.keras.variables)]
     frozen = sum(not layer.trainable for layer in taps.keras.layers)
     return len(taps.gradients.optimizers), sum(map(bool, flags)), frozen

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import functools
-import sys
+import inspect
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -17,34 +17,37 @@ from typing import Any
 
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe.protocol import LoopStart
-from distcheck.adapters.probe.taps.data import Source, sources_in
+from distcheck.adapters.probe.taps.iterators import DataSource, sources_in
+from distcheck.adapters.probe.taps.variables import ASSIGNMENT_METHODS
 from distcheck.adapters.user_code import scripts
 from distcheck.adapters.user_code.frames import is_users
 from distcheck.adapters.user_code.location import Location
 
 ADVICE = "Put the step in a function that takes the batch, and call that in a Python loop"
 NO_STEP = f"it updates its weights, and no step can be made out around that. {ADVICE}"
-_UPDATING = {"apply", "apply_gradients", "minimize", "assign", "assign_add", "assign_sub"}
+_UPDATING = {"apply", "apply_gradients", "minimize", *ASSIGNMENT_METHODS}
 _MOST_OPENINGS = 64
 _parse = functools.cache(scripts.parse)
 
 
 @dataclass(frozen=True)
-class Statements:
-    site: LoopStart
+class StepStatements:
+    """The statements of a script that make up its training step."""
+
+    start: LoopStart
     body: list[ast.stmt]
     names: dict[str, Any]
     """All that they can see, as it was when the tape was opened."""
 
     @property
-    def place(self) -> Location:
-        return Location(self.site.location.file, self.body[0].lineno, "")
+    def location(self) -> Location:
+        return Location(self.start.location.file, self.body[0].lineno, "")
 
     @property
     def inputs(self) -> dict[str, Any]:
         """The names that they read before they have set them."""
         inputs, bound = {}, set[str]()
-        for node in (found for statement in self.body for found in _in_order(statement)):
+        for node in (name for statement in self.body for name in _in_order(statement)):
             if isinstance(node.ctx, ast.Store):
                 bound.add(node.id)
             elif node.id not in bound and node.id in self.names:
@@ -54,13 +57,13 @@ class Statements:
     def compiled(self) -> Callable[[dict[str, Any]], None]:
         """Returns a function that runs them, with other values for some of their inputs."""
         try:
-            code = compile(ast.Module(self.body, []), self.site.location.file, "exec")
+            code = compile(ast.Module(self.body, []), self.start.location.file, "exec")
         except SyntaxError:  # They have a `return` or a `continue`.
             raise BadProgram(NO_STEP) from None
         return lambda inputs: exec(code, self.names | inputs)
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[DataSource]:
         return sources_in(list(self.inputs.values()))
 
 
@@ -69,32 +72,36 @@ class _Opening:
     """One of the user's frames, at a moment when it led to a tape."""
 
     frame: FrameType
-    site: LoopStart
+    start: LoopStart
     names: dict[str, Any]
-    draws: int
+    batches_read: int
 
 
-class Tapes:
+class TapeOpenings:
+    """The record of where the script has opened a tape since it read its last batch."""
+
     def __init__(self) -> None:
         self._openings: list[_Opening] = []
         self._latest: list[_Opening] = []
         self._visits: Counter[tuple[str, int]] = Counter()
 
-    def note(self, draws: int) -> None:
+    def note(self, batches_read: int) -> None:
         """Is called when a tape is opened. Those from before the last batch are forgotten."""
         self._latest = []
         for frame, line in _users_frames():
             file = frame.f_code.co_filename
             self._visits[file, line] += 1
-            site = LoopStart(location=Location(file, line), visit=self._visits[file, line])
-            self._latest.append(_Opening(frame, site, {**frame.f_globals, **frame.f_locals}, draws))
-        kept = [opening for opening in self._openings if opening.draws == draws]
+            start = LoopStart(location=Location(file, line), visit=self._visits[file, line])
+            self._latest.append(
+                _Opening(frame, start, {**frame.f_globals, **frame.f_locals}, batches_read)
+            )
+        kept = [opening for opening in self._openings if opening.batches_read == batches_read]
         self._openings = (kept + self._latest)[-_MOST_OPENINGS:]
 
     def forget_latest(self) -> None:
         self._openings = self._openings[: len(self._openings) - len(self._latest)]
 
-    def statements(self) -> Statements | None:
+    def statements(self) -> StepStatements | None:
         """Is called at an update. Takes the innermost frame that has also opened a tape."""
         for frame, line in _users_frames():
             for opening in self._openings:
@@ -102,24 +109,24 @@ class Tapes:
                     return found
         return None
 
-    def at(self, site: LoopStart) -> Statements | None:
+    def at(self, start: LoopStart) -> StepStatements | None:
         """The statements that the other side has found, if the latest tape begins them."""
-        wanted = site.model_copy(update={"last_line": None})
-        found = (_between(o, site.last_line or 0) for o in self._latest if o.site == wanted)
+        wanted = start.model_copy(update={"last_line": None})
+        found = (_between(o, start.last_line or 0) for o in self._latest if o.start == wanted)
         return next(found, None)
 
 
 def _users_frames() -> list[tuple[FrameType, int]]:
-    frames = traceback.walk_stack(sys._getframe())
+    frames = traceback.walk_stack(inspect.currentframe())
     return [(frame, line) for frame, line in frames if is_users(frame.f_code.co_filename)]
 
 
-def _between(opening: _Opening, last_line: int) -> Statements | None:
+def _between(opening: _Opening, last_line: int) -> StepStatements | None:
     """Later updates in the same block belong to the step too."""
     found = None
-    for node in ast.walk(_parse(opening.site.location.file)):  # The innermost block comes last.
+    for node in ast.walk(_parse(opening.start.location.file)):  # The innermost block comes last.
         for block in filter(None, (getattr(node, name, None) for name in ("body", "orelse"))):
-            first, last = _index(block, opening.site.location.line), _index(block, last_line)
+            first, last = _index(block, opening.start.location.line), _index(block, last_line)
             if first is not None and last is not None:
                 found = block, first, last
     if not found or found[1] > found[2]:
@@ -128,8 +135,8 @@ def _between(opening: _Opening, last_line: int) -> Statements | None:
     if scripts.calls_to({"GradientTape"}, block[last]) and first < last:
         return None  # The update has a later tape, and this one was set-up.
     last = max([last, *(i for i, node in enumerate(block) if scripts.calls_to(_UPDATING, node))])
-    site = opening.site.model_copy(update={"last_line": last_line})
-    return Statements(site, block[first : last + 1], opening.names)
+    start = opening.start.model_copy(update={"last_line": last_line})
+    return StepStatements(start, block[first : last + 1], opening.names)
 
 
 def _index(block: Any, line: int) -> int | None:

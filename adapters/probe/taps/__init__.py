@@ -1,1 +1,1 @@
-"""The wrappers that the probe puts around TensorFlow and Keras. Each watches one thing."""
+"""The taps: wrappers around TensorFlow and Keras. `patching.py` says how one is declared."""

@@ -20,35 +20,44 @@ from tensorflow.python.eager.polymorphic_function.autograph_util import py_func_
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.ops import while_v2
 
+from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.protocol import Fact
-from distcheck.adapters.probe.taps.data import Data, Origin, Source, origin_of, sources_in
-from distcheck.adapters.probe.taps.patching import Function, around
-from distcheck.adapters.probe.taps.variables import Tracked
-from distcheck.adapters.probe.taps.watch import Watch
-from distcheck.adapters.user_code.frames import is_users, stack
+from distcheck.adapters.probe.taps.graphs import Function
+from distcheck.adapters.probe.taps.iterators import (
+    DataSource,
+    IteratorTap,
+    Provenance,
+    has_per_replica_values,
+    provenance_of,
+    sources_in,
+)
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
+from distcheck.adapters.probe.taps.program_state import ProgramState
+from distcheck.adapters.probe.taps.variables import TrackedVariable
+from distcheck.adapters.user_code.frames import calling_line
 from distcheck.adapters.user_code.location import Location
 
 _numbers = itertools.count()
 
 
 @dataclass
-class Behaviour:
-    """What a function does. It shows only while the function is traced, or runs eagerly."""
+class CallEffects:
+    """The things that a function does. They show only while it is traced, or runs eagerly."""
 
     runs: bool = False
     reduces: bool = False
     differentiates: bool = False
     updates: bool = False
-    writes: set[Tracked] = field(default_factory=set)
+    writes: set[TrackedVariable] = field(default_factory=set)
     """The variables other than weights that its replicas assign to."""
-    reads: list[Source | None] = field(default_factory=list)
+    reads: list[DataSource | None] = field(default_factory=list)
     """The sources that it draws batches from itself. None stands for one that is not known."""
 
     @property
     def spans_replicas(self) -> bool:
         return self.runs or self.reduces
 
-    def include(self, inner: Behaviour) -> None:
+    def include(self, inner: CallEffects) -> None:
         self.runs |= inner.runs
         self.reduces |= inner.reduces
         self.differentiates |= inner.differentiates
@@ -58,15 +67,17 @@ class Behaviour:
 
 
 @dataclass(eq=False)
-class Call:
+class RecordedCall:
+    """One call that the script has made, with its arguments and its effects."""
+
     function: Any
     """A `tf.function`, or a method of the strategy."""
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    place: Location
-    draws: int
+    location: Location
+    batches_read: int
     """How many batches the script had drawn by then."""
-    behaviour: Behaviour = field(default_factory=Behaviour)
+    effects: CallEffects = field(default_factory=CallEffects)
     number: int = field(default_factory=lambda: next(_numbers))
 
     @functools.cached_property
@@ -74,12 +85,12 @@ class Call:
         return list(tf.nest.flatten([self.args, self.kwargs]))
 
     @property
-    def origins(self) -> list[Origin]:
-        return list(filter(None, map(origin_of, self.leaves)))
+    def provenances(self) -> list[Provenance]:
+        return list(filter(None, map(provenance_of, self.leaves)))
 
     @property
-    def sources(self) -> list[Source | None]:
-        return list(dict.fromkeys([*sources_in(self.leaves), *self.behaviour.reads]))
+    def sources(self) -> list[DataSource | None]:
+        return list(dict.fromkeys([*sources_in(self.leaves), *self.effects.reads]))
 
     def with_leaves(self, leaves: list[Any]) -> tuple[Any, Any]:
         args, kwargs = tf.nest.pack_sequence_as([self.args, self.kwargs], leaves)
@@ -100,50 +111,60 @@ def _inline(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 class _SecondRound(BaseException):
-    """Leaves a loop of training steps, past any `except` of the program's."""
+    """The signal that leaves a loop of training steps, past any `except` of the program's."""
 
 
-class Calls:
+class CallTap(Tap):
+    """The tap that records a script's calls, and can replay them on other batches."""
+
     def __init__(
         self,
-        strategy: Any,
-        watch: Watch,
-        data: Data,
-        is_looking: Callable[[], bool],
-        handle: Callable[[Call, Callable[[], Any]], Any],
+        program: ProgramState,
+        data: IteratorTap,
+        is_searching: Callable[[], bool],
+        handle: Callable[[RecordedCall, Callable[[], Any]], Any],
     ) -> None:
         """`handle(call, proceed)` answers each call that the script makes."""
-        self.current: Call | None = None
-        self._watch, self._data, self._is_looking, self._handle = watch, data, is_looking, handle
-        self._open: list[Behaviour] = []
-        self._reads: list[Source | None] = []
-        self._known: dict[tuple[Any, Hashable], Behaviour] = {}
-        self._inlines: Callable[[Behaviour], bool] | None = None
+        self.current: RecordedCall | None = None
+        self._program, self._data, self._is_searching, self._handle = (
+            program,
+            data,
+            is_searching,
+            handle,
+        )
+        self._open: list[CallEffects] = []
+        self._reads: list[DataSource | None] = []
+        self._known: dict[tuple[Any, Hashable], CallEffects] = {}
+        self._inlines: Callable[[CallEffects], bool] | None = None
         self._updates = 0
         self._not_to_run: list[Any] = []
         self._runs_from: set[Hashable] | None = None
-        around(Function, "__call__", self._call_function)
-        around(type(strategy), "run", self._run)
-        around(type(strategy), "reduce", self._reduce)
-        around(while_v2, "while_loop", self._loop)
-        around(ConcreteFunction, "_call_flat", self._execute)
 
-    def note(self, seen: Behaviour) -> None:
-        """Puts it down to all functions that are now running."""
+    def patches(self) -> Declarations:
+        yield Patch(Function, "__call__", self._call_function)
+        yield Patch(while_v2, "while_loop", self._loop)
+        yield Patch(ConcreteFunction, "_call_flat", self._execute)
+
+    def strategy_patches(self, strategy: Any) -> Declarations:
+        yield Patch(type(strategy), "run", self._run)
+        yield Patch(type(strategy), "reduce", self._reduce)
+
+    def note(self, seen: CallEffects) -> None:
+        """Adds effects to those of all functions that are now running."""
         self._updates += seen.updates
-        for behaviour in self._open:
-            behaviour.include(seen)
+        for effects in self._open:
+            effects.include(seen)
 
     @contextlib.contextmanager
     def playing(
-        self, batches: dict[Source, Any], inlines: Callable[[Behaviour], bool]
+        self, batches: dict[DataSource, Any], inlines: Callable[[CallEffects], bool]
     ) -> Iterator[None]:
         """Functions for which `inlines` holds are traced anew, and draw `batches`."""
         is_eager, was_cut = (
             tf.config.functions_run_eagerly(),
-            Fact.LOOP_CUT in self._watch.observed.facts,
+            Fact.LOOP_CUT in self._program.observed.facts,
         )
-        self._inlines = (lambda behaviour: False) if is_eager else inlines
+        self._inlines = (lambda effects: False) if is_eager else inlines
         try:
             with (
                 self._data.in_a_call(batches) as self._reads,
@@ -171,7 +192,7 @@ class Calls:
         if not (self.current or self._inlines or self._may_begin()):
             return original(function, *args, **kwargs)
         leaves = tf.nest.flatten([args, kwargs])
-        known = self._known.setdefault((function, switches(leaves)), Behaviour())
+        known = self._known.setdefault((function, switches(leaves)), CallEffects())
 
         def proceed() -> Any:
             given = self._data.note_arguments(leaves)
@@ -194,59 +215,62 @@ class Calls:
             if caller in self._runs_from:
                 raise _SecondRound
             self._runs_from.add(caller)
-        return self._call_method(Behaviour(runs=True), original, strategy, args, kwargs)
+        return self._call_method(CallEffects(runs=True), original, strategy, args, kwargs)
 
     def _reduce(self, original: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._call_method(Behaviour(reduces=True), original, strategy, args, kwargs)
+        return self._call_method(CallEffects(reduces=True), original, strategy, args, kwargs)
 
     def _call_method(
-        self, behaviour: Behaviour, original: Any, strategy: Any, args: Any, kwargs: Any
+        self, effects: CallEffects, original: Any, strategy: Any, args: Any, kwargs: Any
     ) -> Any:
         def method(*args: Any, **kwargs: Any) -> Any:
-            self.note(behaviour)
+            self.note(effects)
             return original(strategy, *args, **kwargs)
 
         return self._begin(method, args, kwargs, lambda: method(*args, **kwargs))
 
     def _may_begin(self) -> bool:
         main = threading.current_thread() is threading.main_thread()
-        return main and self._is_looking() and not self.current and tf.executing_eagerly()
+        return main and self._is_searching() and not self.current and tf.executing_eagerly()
 
     def _begin(self, function: Any, args: Any, kwargs: Any, proceed: Callable[[], Any]) -> Any:
         if not self._may_begin():
             return proceed()
-        place = next((f for f in reversed(stack()) if is_users(f.file)), Location("", 0, ""))
-        call = Call(function, args, kwargs, place, self._data.draws)
+        location = calling_line()
+        call = RecordedCall(function, args, kwargs, location, self._data.batches_read)
 
         def recording() -> Any:
             self.current = call
             try:
                 with (
-                    self._watch.step(),
+                    self._program.stepping(),
                     self._data.in_a_call() as self._reads,
-                    self._observing() as call.behaviour,
+                    self._observing() as call.effects,
                 ):
-                    return proceed()
+                    result = proceed()
             finally:
                 self.current = None
+            if has_per_replica_values(result):
+                self._program.lines_with_per_replica_results.add(location.whole_line())
+            return result
 
         return self._handle(call, recording)
 
     @contextlib.contextmanager
-    def _observing(self) -> Iterator[Behaviour]:
-        seen, before = Behaviour(), len(self._reads)
+    def _observing(self) -> Iterator[CallEffects]:
+        seen, before = CallEffects(), len(self._reads)
         self._open.append(seen)
         try:
             yield seen
         finally:
-            self._open = [behaviour for behaviour in self._open if behaviour is not seen]
-            seen.include(Behaviour(reads=self._reads[before:]))
+            self._open = [effects for effects in self._open if effects is not seen]
+            seen.include(CallEffects(reads=self._reads[before:]))
 
     def _loop(
         self, original: Any, *args: Any, maximum_iterations: Any = None, **kwargs: Any
     ) -> Any:
         """Cuts a graph's loop of training steps to one round. What it is shows only afterwards."""
-        if not (self.current or self._inlines) or self._watch.running:
+        if not (self.current or self._inlines) or self._program.in_run:
             return original(*args, maximum_iterations=maximum_iterations, **kwargs)
         most = tf.int32.max if maximum_iterations is None else maximum_iterations
         limit = tf.identity(tf.cast(most, tf.int32))
@@ -254,14 +278,17 @@ class Calls:
         result = original(*args, maximum_iterations=limit, **kwargs)
         endless = self.is_playing and self._data.optional_reads > reads  # So is the data we give.
         if endless or self._updates > updates:
-            self._watch.mark(Fact.LOOP_CUT)
+            self._program.note_fact(Fact.LOOP_CUT)
             limit.op._update_input(0, tf.constant(1))
             if self._data.iterates_in_graph and not self.is_playing:
                 self._not_to_run.append(_outermost(limit.graph))
         return result
 
     def _execute(self, original: Any, concrete: Any, *args: Any, **kwargs: Any) -> Any:
-        """TensorFlow can hang when a graph leaves its own iterator early. Such a one gives ones."""
+        """TensorFlow can hang when a graph leaves its own iterator early.
+
+        So such a graph is not run, and its outputs are filled with ones.
+        """
         if concrete.graph not in self._not_to_run or not tf.executing_eagerly():
             return original(concrete, *args, **kwargs)
         return tf.nest.map_structure(_ones, concrete.structured_outputs, expand_composites=True)

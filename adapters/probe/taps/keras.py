@@ -1,57 +1,71 @@
-"""The probe's wrappers in Keras 3, Keras 2 and tf-keras, whichever of them a program imports."""
+"""Keeps track of a program's Keras objects, in whichever Keras it imports."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from distcheck.adapters.keras_versions import is_keras_2
+from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.protocol import Fact, Kind
-from distcheck.adapters.probe.taps.gradients import Gradients
-from distcheck.adapters.probe.taps.patching import around, in_each_keras
-from distcheck.adapters.probe.taps.watch import Watch
+from distcheck.adapters.probe.taps.gradients import GradientTap
+from distcheck.adapters.probe.taps.keras_layout import is_compile_loss
+from distcheck.adapters.probe.taps.patching import Declarations, SubclassPatch, Tap, in_each_keras
+from distcheck.adapters.probe.taps.program_state import ProgramState
 
 
-class Keras:
-    def __init__(self, watch: Watch, gradients: Gradients) -> None:
-        self._watch, self._gradients = watch, gradients
+class KerasTap(Tap):
+    """The tap that collects a program's layers, metrics and variables, and observes its losses."""
+
+    def __init__(self, program: ProgramState, gradients: GradientTap) -> None:
+        self._program, self._gradients = program, gradients
         self.metrics: list[Any] = []
         self.layers: list[Any] = []
         self.variables: list[Any] = []
         """Keras 3's wrappers, which know their paths."""
-        self.modules: list[Any] = []
-        in_each_keras(self._install)
+        self._modules: list[Any] = []
+        in_each_keras(self._note_import)
 
-    def _install(self, keras: Any) -> None:
-        self.modules.append(keras)
-        around(keras.optimizers.Optimizer, "__init__", self._gradients.tap_new_optimizer)
-        if hasattr(keras, "ops"):
+    def _note_import(self, keras: Any) -> None:
+        self._modules.append(keras)
+        if not is_keras_2(keras.__version__):
             keras.config.disable_traceback_filtering()
-            around(keras.Variable, "__init__", _collecting(self.variables))
-        else:
-            around(keras.optimizers.legacy.Optimizer, "__init__", self._gradients.tap_new_optimizer)
-        around(keras.metrics.Metric, "__init__", _collecting(self.metrics))
-        around(keras.layers.Layer, "__init__", _collecting(self.layers))
-        around(keras.losses.Loss, "__init__", self._new_loss)
-        around(keras.layers.Dropout, "call", self._dropout)
 
-    def _new_loss(self, original: Any, loss: Any, *args: Any, **kwargs: Any) -> None:
-        original(loss, *args, **kwargs)
-        if type(loss).__name__ != "CompileLoss":  # That one adds up losses that are reduced.
-            around(type(loss), "call", self._loss)
+    def keras_patches(self, keras: Any) -> Declarations:
+        if not is_keras_2(keras.__version__):
+            yield Patch(keras.Variable, "__init__", self._new_variable)
+        yield Patch(keras.metrics.Metric, "__init__", self._new_metric)
+        yield Patch(keras.layers.Layer, "__init__", self._new_layer)
+        yield SubclassPatch(keras.losses.Loss, "call", self._loss)
+        yield Patch(keras.layers.Dropout, "call", self._dropout)
+
+    def _new_variable(self, original: Any, variable: Any, *args: Any, **kwargs: Any) -> None:
+        original(variable, *args, **kwargs)
+        self.variables.append(variable)
+
+    def _new_metric(self, original: Any, metric: Any, *args: Any, **kwargs: Any) -> None:
+        original(metric, *args, **kwargs)
+        self.metrics.append(metric)
+
+    def _new_layer(self, original: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
+        original(layer, *args, **kwargs)
+        self.layers.append(layer)
 
     def _loss(self, call: Any, loss: Any, *args: Any, **kwargs: Any) -> Any:
         value = call(loss, *args, **kwargs)
+        if is_compile_loss(loss):  # It adds up losses that are reduced already.
+            return value
         if getattr(value, "shape", None) == () and loss.reduction not in (None, "none", "sum"):
-            self._watch.mark(Fact.SCALAR_LOSS)
+            self._program.note_fact(Fact.SCALAR_LOSS)
         if loss.reduction == "mean_with_sample_weight":
-            self._watch.mark(Fact.WEIGHTED_MEAN)
+            self._program.note_fact(Fact.WEIGHTED_MEAN)
         if any(getattr(part, "_keras_mask", None) is not None for part in (*args, value)):
-            self._watch.mark(Fact.MASK)
+            self._program.note_fact(Fact.MASK)
         return value
 
     def _dropout(self, call: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._watch.stepping:
-            self._watch.mark(Fact.DROPOUT_LAYER)
+        if self._program.in_step:
+            self._program.note_fact(Fact.DROPOUT_LAYER)
         return call(*args, **kwargs)
 
     def owners(self) -> Iterator[tuple[Kind, str, Any]]:
@@ -64,7 +78,7 @@ class Keras:
 
     def schedules(self) -> list[Any]:
         """The learning-rate schedules that optimizers follow."""
-        kinds = tuple(keras.optimizers.schedules.LearningRateSchedule for keras in self.modules)
+        kinds = tuple(keras.optimizers.schedules.LearningRateSchedule for keras in self._modules)
         rates = [
             rate
             for optimizer in self._gradients.optimizers
@@ -73,20 +87,12 @@ class Keras:
         return [rate for rate in rates if isinstance(rate, kinds)]
 
     def version(self) -> str:
-        """Nothing, until the program has made a layer."""
-        for keras in self.modules:
+        """The version of the Keras that the program has made its last layer with, if any."""
+        for keras in self._modules:
             if self.layers and isinstance(self.layers[-1], keras.layers.Layer):
                 return str(keras.__version__)
         return ""
 
     def module_of(self, model: Any) -> Any:
         """Returns the Keras whose model this is, or None."""
-        return next((keras for keras in self.modules if isinstance(model, keras.Model)), None)
-
-
-def _collecting(made: list[Any]) -> Callable[..., None]:
-    def initialise(original: Any, thing: Any, *args: Any, **kwargs: Any) -> None:
-        original(thing, *args, **kwargs)
-        made.append(thing)
-
-    return initialise
+        return next((keras for keras in self._modules if isinstance(model, keras.Model)), None)

@@ -1,4 +1,4 @@
-"""Records the operations of an eager step, each with its tensors and the user's spot.
+"""Records the operations of an eager step, each with its tensors and the user's location.
 
 What TensorFlow and Keras do in many ops, and otherwise on each side, is recorded as one: taking a
 gradient, a collective, an assignment, and an optimizer's update.
@@ -14,6 +14,7 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
@@ -23,32 +24,37 @@ from tensorflow.python.framework import op_callbacks
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 from tensorflow.python.util import nest
 
+from distcheck.adapters.keras_versions import KERAS_PACKAGES, is_keras_2
+from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.archive import Array
 from distcheck.adapters.probe.profiles import profile
 from distcheck.adapters.probe.protocol import OUTSIDE, CompoundOp, Op
-from distcheck.adapters.probe.taps.patching import around, around_everywhere, eagerly, in_each_keras
-from distcheck.adapters.probe.taps.variables import Variables
-from distcheck.adapters.probe.taps.watch import Watch
-from distcheck.adapters.probe.taps.whereabouts import is_of_the_user, live
-
-_ASSIGNMENTS = (
-    "assign",
-    "assign_add",
-    "assign_sub",
-    "scatter_add",
-    "scatter_sub",
-    "scatter_update",
+from distcheck.adapters.probe.stack import is_users_frame, module_of_frame, program_frames
+from distcheck.adapters.probe.taps.graphs import eagerly
+from distcheck.adapters.probe.taps.keras_layout import update_methods
+from distcheck.adapters.probe.taps.patching import (
+    AliasedPatch,
+    Declarations,
+    SubclassPatch,
+    Tap,
+    install,
 )
+from distcheck.adapters.probe.taps.program_state import ProgramState, enters_run
+from distcheck.adapters.probe.taps.variables import ASSIGNMENT_METHODS, VariableTap
+from distcheck.adapters.user_code.libraries import is_within, is_within_keras
+
 _READS = ("ReadVariableOp", "ResourceGather")
 
 
-class Recording:
+class OpRecording:
+    """The ops of one eager step, with a profile of each of their tensors."""
+
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self.profiles: dict[int, list[Array]] = {}
         self.error: Exception | None = None
         """What ended the step early."""
-        self.times: Counter[tuple[int, str]] = Counter()
+        self.counts: Counter[tuple[int, str]] = Counter()
         self._constants = itertools.count(-1, -1)
 
     def number(self, value: Any) -> int:
@@ -62,24 +68,59 @@ class Recording:
         return int(number)
 
 
-class Ops:
-    def __init__(self, watch: Watch, variables: Variables) -> None:
-        self._watch, self._variables = watch, variables
-        self._recording: Recording | None = None
+class OpTap(Tap):
+    """The tap that records an eager step's ops. Most comparisons never need it."""
+
+    def __init__(
+        self, program: ProgramState, variables: VariableTap, strategy: Any, local_replicas: int
+    ) -> None:
+        self._program, self._variables = program, variables
+        self._strategy, self._local_replicas = strategy, local_replicas
+        self._recording: OpRecording | None = None
         self._thread = threading.local()
         self._is_installed = False
 
-    def follow(self, strategy: Any, local: int) -> None:
-        self._strategy, self._local = strategy, local
+    def patches(self) -> Declarations:
+        gradient = self._as_one_op(CompoundOp.GRADIENT, _argument(0, "target"))
+        all_reduce = self._as_one_op(CompoundOp.ALL_REDUCE, _argument(1, "value"))
+        all_gather = self._as_one_op(CompoundOp.GATHER, _argument(0, "value"))
+        yield Patch(tf.GradientTape, "gradient", gradient)
+        yield Patch(distribute_lib.ReplicaContextBase, "all_reduce", all_reduce)
+        yield Patch(tf.distribute.ReplicaContext, "all_gather", all_gather)
+        yield AliasedPatch(tf, "gradients", self._graph_gradient)
+        yield Patch(tf.compat.v1.train.Optimizer, "apply_gradients", self._apply_pairs)
+        yield from self._assignment_patches()
+
+    def _assignment_patches(self) -> Iterator[SubclassPatch]:
+        for base in (BaseResourceVariable, DistributedVariable):
+            for name in ASSIGNMENT_METHODS:
+                yield SubclassPatch(base, name, self._write)
+
+    def keras_patches(self, keras: Any) -> Declarations:
+        has_pairs = is_keras_2(keras.__version__)
+        for optimizer, name in update_methods(keras):
+            yield Patch(optimizer, name, self._apply_pairs if has_pairs else self._apply)
+        if not is_keras_2(keras.__version__):
+            filtering = sys.modules["keras.src.utils.traceback_utils"]
+            yield Patch(filtering, "is_traceback_filtering_enabled", self._is_filtering)
+
+    def strategy_patches(self, strategy: Any) -> Declarations:
+        reduce = self._as_one_op(CompoundOp.REDUCE, _argument(1, "value"))
+        gather = self._as_one_op(CompoundOp.GATHER, _argument(0, "value"))
+        yield Patch(type(strategy), "reduce", reduce)
+        yield Patch(type(strategy), "gather", gather)
+        yield Patch(type(strategy), "run", self._run)
 
     @contextlib.contextmanager
-    def recording(self) -> Iterator[Recording]:
+    def recording(self) -> Iterator[OpRecording]:
         """Runs the block eagerly. An exception ends it, and is kept in the recording."""
         if not self._is_installed:
             self._install()
-        self._recording = recording = Recording()
+        self._recording = recording = OpRecording()
         self._handles = {
-            copy.handle._id: found.key for found in self._variables.tracked for copy in found.copies
+            copy.handle._id: tracked.key
+            for tracked in self._variables.tracked
+            for copy in tracked.copies
         }
         op_callbacks.add_op_callback(self._on_op)  # The replicas' threads inherit it.
         try:
@@ -92,49 +133,23 @@ class Ops:
             self._recording = None
 
     def _install(self) -> None:
-        """Most comparisons find nothing, and are spared these wrappers."""
         self._is_installed = True
-        strategy, replica = type(self._strategy), distribute_lib.ReplicaContextBase
-        self._as_one(tf.GradientTape, "gradient", CompoundOp.GRADIENT, _argument(0, "target"))
-        self._as_one(replica, "all_reduce", CompoundOp.ALL_REDUCE, _argument(1, "value"))
-        self._as_one(
-            tf.distribute.ReplicaContext, "all_gather", CompoundOp.GATHER, _argument(0, "value")
-        )
-        self._as_one(strategy, "reduce", CompoundOp.REDUCE, _argument(1, "value"))
-        self._as_one(strategy, "gather", CompoundOp.GATHER, _argument(0, "value"))
-        for cls, name in itertools.product(
-            (BaseResourceVariable, DistributedVariable), _ASSIGNMENTS
-        ):
-            for owner in {
-                type(c) for f in self._variables.tracked for c in (f.variable, *f.copies)
-            }:
-                if issubclass(owner, cls):
-                    around(owner, name, self._write)
-        around(strategy, "run", self._run)
-        around_everywhere({tf.gradients: self._graph_gradient})
-        around(tf.compat.v1.train.Optimizer, "apply_gradients", self._apply_pairs)
-        in_each_keras(self._install_in)
-
-    def _install_in(self, keras: Any) -> None:
-        optimizers = keras.optimizers
-        if hasattr(keras, "ops"):
-            filtering = sys.modules["keras.src.utils.traceback_utils"]
-            around(filtering, "is_traceback_filtering_enabled", self._is_filtering)
-            around(optimizers.Optimizer, "apply", self._apply)
-            around(optimizers.LossScaleOptimizer, "apply", self._apply)
-        else:
-            around(optimizers.Optimizer, "apply_gradients", self._apply_pairs)
-            around(optimizers.legacy.Optimizer, "apply_gradients", self._apply_pairs)
+        install(self, self._strategy)
+        for patch in self._assignment_patches():  # These variables exist already.
+            for tracked in self._variables.tracked:
+                for variable in (tracked.variable, *tracked.copies):
+                    if isinstance(variable, patch.owner):
+                        patch.install_for(variable)
 
     def _is_filtering(self, original: Any) -> bool:
         """Keras keeps that setting for each thread, so it is on again in the replicas'."""
         return bool(original()) and not self._recording
 
-    def _is_heeding(self) -> bool:
+    def _is_recording_here(self) -> bool:
         """Inside `run`, what is in no replica's context belongs to a collective or an update."""
         if not self._recording or getattr(self._thread, "is_paused", False):
             return False
-        return not self._watch.running or tf.distribute.get_replica_context() is not None
+        return not self._program.in_run or tf.distribute.get_replica_context() is not None
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
@@ -147,36 +162,51 @@ class Ops:
     def _on_op(
         self, kind: str, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any
     ) -> None:
-        if self._is_heeding() and tf.executing_eagerly():
+        if self._is_recording_here() and tf.executing_eagerly():
             handle = getattr(inputs[0], "_id", None) if kind in _READS else None
+            names = [self._handles.get(handle, "")] if handle else []
             with self._paused():
-                self._add(kind, inputs, outputs, [self._handles.get(handle, "")] * bool(handle))
+                self._add(kind, inputs, outputs, names)
 
     def _add(self, kind: str, inputs: Any, outputs: Any, names: list[str]) -> None:
         assert self._recording
-        replica, frames = self._replica(), list(itertools.takewhile(_is_inside_run, live()))
-        users = [(f.f_code.co_filename, f.f_lineno, f.f_lasti) for f in frames if is_of_the_user(f)]
-        path = [(f.f_code.co_name, f.f_lineno) for f in frames if _is_alike_on_both_sides(f)]
-        sort = f"{kind} {zlib.crc32(repr([users, path]).encode())}"
-        self._recording.times[replica, sort] += 1
+        replica, creations = self._replica(), self._program.creations
+        # A replica's thread sees no further than `strategy.run`, so the baseline must not either.
+        frames = list(itertools.takewhile(lambda frame: not enters_run(frame), program_frames()))
+        users = [(f.f_code.co_filename, f.f_lineno, f.f_lasti) for f in frames if is_users_frame(f)]
+        path = [(module_of_frame(f), f.f_lineno) for f in frames if self._is_alike_on_both_sides(f)]
+        stem = f"{kind} {zlib.crc32(repr([users, path]).encode())}"
+        self._recording.counts[replica, stem] += 1
         op = Op(
             kind=kind,
-            key=f"{sort} {self._recording.times[replica, sort]}",
+            key=f"{stem} {self._recording.counts[replica, stem]}",
             replica=replica,
-            location=self._watch.whereabouts.here(frames),
+            location=creations.current_location(frames),
             call=zlib.crc32(repr(users).encode()),
             inputs=[self._recording.number(self._first_part(value)) for value in inputs],
             outputs=[self._recording.number(self._first_part(value)) for value in outputs],
             names=names,
-            in_own_metric=self._watch.whereabouts.here(frames).function == "update_state",
+            in_own_metric=creations.is_in_own_metric(frames),
         )
         self._recording.ops.append(op)
 
+    def _is_alike_on_both_sides(self, frame: FrameType) -> bool:
+        """Whether a frame is Keras's, and on the same line with and without a strategy.
+
+        Keras filters tracebacks in the replicas' threads alone, and then enters a layer otherwise.
+        """
+        module = module_of_frame(frame)
+        return (
+            is_within(module, *KERAS_PACKAGES)
+            and not is_within_keras(module, "utils.traceback_utils")
+            and not self._program.creations.call_methods.is_run_by(frame)
+        )
+
     def _replica(self) -> int:
-        if not self._watch.running:
+        if not self._program.in_run:
             return OUTSIDE
         own = tf.distribute.get_replica_context().replica_id_in_sync_group
-        return int(tf.get_static_value(own) or 0) % self._local
+        return int(tf.get_static_value(own) or 0) % self._local_replicas
 
     def _first_part(self, value: Any) -> Any:
         if self._variables.find(value):
@@ -184,12 +214,14 @@ class Ops:
         spread = isinstance(value, tf.distribute.DistributedValues)
         return self._strategy.experimental_local_results(value)[0] if spread else value
 
-    def _as_one(self, owner: Any, name: str, kind: CompoundOp, given: Callable[..., Any]) -> None:
-        def call(original: Any, thing: Any, *args: Any, **kwargs: Any) -> Any:
-            if not self._is_heeding():
-                return original(thing, *args, **kwargs)
+    def _as_one_op(self, kind: CompoundOp, given: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns a wrapper that records a method as one op. `given` picks the op's inputs."""
+
+        def call(original: Any, instance: Any, *args: Any, **kwargs: Any) -> Any:
+            if not self._is_recording_here():
+                return original(instance, *args, **kwargs)
             with self._paused():
-                result = original(thing, *args, **kwargs)
+                result = original(instance, *args, **kwargs)
                 inputs, outputs = tf.nest.flatten(given(*args, **kwargs)), tf.nest.flatten(result)
                 if kind is CompoundOp.GRADIENT:
                     self._add(kind.value, inputs, outputs, [])
@@ -198,11 +230,11 @@ class Ops:
                         self._add(kind.value, pair[:1], pair[1:], [])
             return result
 
-        around(owner, name, call)
+        return call
 
     def _graph_gradient(self, original: Any, ys: Any, xs: Any, *args: Any, **kwargs: Any) -> Any:
         """`tf.gradients` needs a graph. What matters here is only what it was taken of."""
-        if not self._is_heeding():
+        if not self._is_recording_here():
             return original(ys, xs, *args, **kwargs)
         with self._paused():
             zeros = [tf.zeros_like(x) for x in tf.nest.flatten(xs)]
@@ -210,17 +242,19 @@ class Ops:
         return zeros
 
     def _write(self, original: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
-        found = self._variables.find(variable)
-        if not (found and self._is_heeding()):
+        tracked = self._variables.find(variable)
+        if not (tracked and self._is_recording_here()):
             return original(variable, *args, **kwargs)
         with self._paused():
-            self._add(CompoundOp.WRITE.value, [*args, *kwargs.values()][:1], [], [found.key])
+            self._add(CompoundOp.WRITE.value, [*args, *kwargs.values()][:1], [], [tracked.key])
             return original(variable, *args, **kwargs)
 
     def _apply(self, original: Any, optimizer: Any, grads: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_recording_here():
+            return original(optimizer, grads, *args, **kwargs)
         weights = next(iter([*args, *kwargs.values()]), None) or optimizer._trainable_variables
         update = functools.partial(original, optimizer, grads, *args, **kwargs)
-        return self._update(list(zip(grads, weights, strict=False)) * self._is_heeding(), update)
+        return self._update(list(zip(grads, weights, strict=False)), update)
 
     def _apply_pairs(
         self, original: Any, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any
@@ -229,11 +263,11 @@ class Ops:
         return self._update(pairs, functools.partial(original, optimizer, pairs, *args, **kwargs))
 
     def _update(self, pairs: list[tuple[Any, Any]], update: Callable[[], Any]) -> Any:
-        if not self._is_heeding():
+        if not self._is_recording_here():
             return update()
         with self._paused():
             known = [
-                (g, found.key) for g, weight in pairs if (found := self._variables.find(weight))
+                (g, tracked.key) for g, weight in pairs if (tracked := self._variables.find(weight))
             ]
             self._add(CompoundOp.APPLY.value, [g for g, _ in known], [], [key for _, key in known])
             return update()
@@ -244,24 +278,12 @@ class Ops:
 
     def note_results(self, results: Any) -> None:
         """Each is named by its indices, such as `['loss']`."""
-        if self._is_heeding():
+        if self._is_recording_here():
             with self._paused():
-                found = nest.flatten_with_tuple_paths(results)
-                names = ["".join(f"[{step!r}]" for step in path) for path, _ in found]
-                self._add(CompoundOp.RESULT.value, [value for _, value in found], [], names)
+                leaves = nest.flatten_with_tuple_paths(results)
+                names = ["".join(f"[{step!r}]" for step in path) for path, _ in leaves]
+                self._add(CompoundOp.RESULT.value, [value for _, value in leaves], [], names)
 
 
 def _argument(index: int, name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: args[index] if len(args) > index else kwargs.get(name)
-
-
-def _is_inside_run(frame: Any) -> bool:
-    """A replica's thread sees no further than that."""
-    return frame.f_code is not Watch._run.__code__
-
-
-def _is_alike_on_both_sides(frame: Any) -> bool:
-    """Keras 2 filters tracebacks, by another way into a layer, in the replicas' threads alone."""
-    code = frame.f_code
-    is_keras = "keras/src/" in code.co_filename or "/keras/engine/" in code.co_filename
-    return is_keras and code.co_name not in ("__call__", "error_handler")

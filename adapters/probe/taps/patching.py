@@ -1,4 +1,7 @@
-"""Puts the probe's code around TensorFlow's and Keras's. A worker never takes it out again."""
+"""What a tap is, the kinds of patch that it can declare, and how those are installed.
+
+A worker never takes a patch out again.
+"""
 
 from __future__ import annotations
 
@@ -6,41 +9,150 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 import wrapt
-from tensorflow.python.autograph.core import ag_ctx
-from tensorflow.python.eager import context
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.keras_versions import KERAS_PACKAGES
+from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe import blame
-
-Function = type(tf.function(lambda: None))
-"""The class of what `tf.function` returns."""
+from distcheck.adapters.user_code.libraries import is_within
 
 
-def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Has `wrapper(original, *args, **kwargs)` answer for `owner.name`."""
-    if not hasattr(owner, name):
-        keras = getattr(sys.modules.get("keras"), "__version__", "none")
-        raise CannotRun(
-            f"equiv must watch {owner.__name__}.{name}, which TensorFlow {tf.__version__} with "
-            f"Keras {keras} does not have"
-        )
-    original = getattr(owner, name)
-    if getattr(original, "wrapped_by", None) != wrapper:
-        setattr(owner, name, _wrapped(original, wrapper))
+class AliasedPatch(Patch):
+    """A patch of a function, under every name that TensorFlow's modules have for that function."""
 
 
-def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
+class OptionalPatch(Patch):
+    """A patch that only helps to explain an error. Without its symbol, it is left out."""
+
+
+class SubclassPatch(Patch):
+    """A patch of a method that subclasses override. It goes on the class of each new instance."""
+
+    def install_for(self, instance: Any) -> None:
+        _wrap(Patch(type(instance), self.name, self.wrapper))
+
+    def after_constructor(self, original: Any, instance: Any, *args: Any, **kwargs: Any) -> None:
+        original(instance, *args, **kwargs)
+        self.install_for(instance)
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """A value that takes the place of `owner.name`, whose original is never used again."""
+
+    owner: Any
+    name: str
+    value: Any
+
+    def mismatch(self) -> str:
+        """Says how the installed package differs from what is expected, if it does."""
+        if hasattr(self.owner, self.name):
+            return ""
+        return f"it has no {self.owner.__name__}.{self.name}"
+
+
+Declarations = Iterable[Patch | Replacement]
+
+
+class Tap:
+    """The wrappers around TensorFlow and Keras that observe or change one aspect of a program.
+
+    These methods only declare the patches. They must neither change anything nor read the tap's
+    own state, so that a test can check every declaration against the installed versions.
+    """
+
+    def patches(self) -> Declarations:
+        """Those of TensorFlow, NumPy and Python."""
+        return ()
+
+    def keras_patches(self, keras: Any) -> Declarations:
+        """Those of one Keras, which are installed when the program imports it."""
+        return ()
+
+    def strategy_patches(self, strategy: Any) -> Declarations:
+        """Those of the class of the strategy that the program runs under."""
+        return ()
+
+
+def install(tap: Tap, strategy: Any = None) -> None:
+    """Installs a tap. Without a strategy, that is left to `install_for_strategy`."""
+    _install(tap.patches())
+    in_each_keras(lambda keras: _install(tap.keras_patches(keras)))
+    if strategy is not None:
+        install_for_strategy(tap, strategy)
+
+
+def install_for_strategy(tap: Tap, strategy: Any) -> None:
+    _install(tap.strategy_patches(strategy))
+
+
+def in_each_keras(function: Callable[[Any], None]) -> None:
+    """Calls `function` with Keras and with tf-keras, now or when the program imports them."""
+    for package in KERAS_PACKAGES:
+        wrapt.register_post_import_hook(function, package)
+
+
+def _install(declarations: Declarations) -> None:
+    aliased = []
+    for patch in declarations:
+        if not hasattr(patch.owner, patch.name):
+            if isinstance(patch, OptionalPatch):
+                continue
+            raise _missing_symbol(patch)
+        if isinstance(patch, Replacement):
+            setattr(patch.owner, patch.name, patch.value)
+        elif isinstance(patch, AliasedPatch):
+            aliased.append(patch)
+        elif isinstance(patch, SubclassPatch):
+            _wrap(Patch(patch.owner, "__init__", patch.after_constructor))
+        else:
+            _wrap(patch)
+    if aliased:
+        _wrap_every_alias(aliased)
+
+
+def _missing_symbol(patch: Patch | Replacement) -> CannotRun:
+    keras = getattr(sys.modules.get("keras"), "__version__", "none")
+    return CannotRun(
+        f"equiv must watch {patch.owner.__name__}.{patch.name}, which TensorFlow {tf.__version__} "
+        f"with Keras {keras} does not have"
+    )
+
+
+def _wrap(patch: Patch) -> None:
+    """Does nothing if the symbol has this wrapper already, as when a class inherits it."""
+    if getattr(patch.function(), "wrapped_by", None) == patch.wrapper:
+        return
+    wrapped = _wrapped(patch)
+    if isinstance(getattr(patch.owner, patch.name), property):
+        wrapped = property(wrapped)
+    setattr(patch.owner, patch.name, wrapped)
+
+
+def _wrap_every_alias(patches: list[AliasedPatch]) -> None:
+    wrapped = {id(patch.function()): _wrapped(patch) for patch in patches}
+    for module_name, module in list(sys.modules.items()):
+        if is_within(module_name, "tensorflow") and module is not None:
+            for name, value in list(vars(module).items()):
+                if id(value) in wrapped:
+                    setattr(module, name, wrapped[id(value)])
+
+
+def _wrapped(patch: Patch) -> Any:
+    original, wrapper = patch.function(), patch.wrapper
+
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return wrapper(original, *args, **kwargs)
-        except TypeError as error:
-            blame.excuse_a_wrong_call(error, original, args, kwargs)
+        except Exception as error:
+            blame.note_leaving_a_tap(error, original, args, kwargs)
             raise
 
     # Keras reads signatures, and AutoGraph leaves alone what it takes for its own work.
@@ -48,39 +160,3 @@ def _wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
     with contextlib.suppress(ValueError):
         vars(call)["__signature__"] = inspect.signature(original)
     return call
-
-
-def around_everywhere(wrappers: Mapping[Any, Callable[..., Any]]) -> None:
-    """Wraps functions under every name that TensorFlow's modules have for them."""
-    replacements = {id(original): _wrapped(original, new) for original, new in wrappers.items()}
-    for name, module in list(sys.modules.items()):
-        if name.startswith("tensorflow") and module is not None:
-            names = vars(module)
-            for key in [key for key, value in names.items() if id(value) in replacements]:
-                setattr(module, key, replacements[id(names[key])])
-
-
-def in_each_keras(install: Callable[[Any], None]) -> None:
-    """Calls `install` with Keras and with tf-keras, now or when the program imports them."""
-    for name in ("keras", "tf_keras"):
-        wrapt.register_post_import_hook(install, name)
-
-
-@contextlib.contextmanager
-def eagerly() -> Iterator[None]:
-    """Runs the Python behind every `tf.function`. What has been traced stays as it is."""
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        with ag_ctx.ControlStatusCtx(ag_ctx.Status.DISABLED):  # A method would still be converted.
-            yield
-    finally:
-        tf.config.run_functions_eagerly(before)
-
-
-def call_back(
-    function: Callable[..., Any], tensors: list[Any], dtypes: list[Any], *, ordered: bool = True
-) -> list[Any]:
-    """Calls `function` in this process, with NumPy arrays, whenever the step gets here."""
-    with tf.device(f"{context.context().host_address_space()}/device:CPU:0"):
-        return list(tf.nest.flatten(tf.numpy_function(function, tensors, dtypes, stateful=ordered)))

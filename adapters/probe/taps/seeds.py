@@ -18,62 +18,79 @@ import tensorflow as tf
 from tensorflow.python.framework import random_seed
 from tensorflow.python.ops import stateful_random_ops
 
-from distcheck.adapters.probe.taps.patching import around
-from distcheck.adapters.probe.taps.watch import Watch
+from distcheck.adapters.patches import Patch
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
+from distcheck.adapters.probe.taps.program_state import ProgramState
 from distcheck.adapters.user_code.frames import calling_line
+from distcheck.adapters.user_code.location import Location
 
-OURS = 1_618_033
+PROBE_SEED = 1_618_033
 """The first seed of every op that the probe has seeded."""
 _NUMPY = "numpy.random"
 
 
-class Seeds:
-    def __init__(self, watch: Watch, seed: int, rank: int) -> None:
-        self._watch, self._seed = watch, f"{seed} {rank}"
+class SeedTap(Tap):
+    """The tap that gives a repeatable seed to every generator and random op that has none."""
+
+    def __init__(self, program: ProgramState, seed: int, rank: int) -> None:
+        self._program, self._seed = program, f"{seed} {rank}"
         self._generators: list[np.random.Generator] = []
         self.reset("import")
-        around(np.random.bit_generator, "randbits", self._numpy_entropy)
-        around(np.random, "default_rng", self._new_generator)
-        around(random.Random, "seed", self._python_seed)
-        around(random_seed, "get_seed", self._op_seeds)
-        around(stateful_random_ops, "non_deterministic_ints", self._generator_state)
+
+    def patches(self) -> Declarations:
+        yield Patch(np.random.bit_generator, "randbits", self._numpy_entropy)
+        yield Patch(np.random, "default_rng", self._new_generator)
+        yield Patch(random.Random, "seed", self._python_seed)
+        yield Patch(random_seed, "get_seed", self._op_seeds)
+        yield Patch(stateful_random_ops, "non_deterministic_ints", self._generator_state)
 
     def reset(self, phase: str) -> None:
         """From here on, the numbers do not depend on what this process has done before."""
         self._phase = phase
-        self._asked: Counter[str] = Counter()
+        self._asked: Counter[Location] = Counter()
         seed = zlib.crc32(f"{self._seed} {phase}".encode())
         random.seed(seed)
         np.random.seed(seed)
 
     def _next(self) -> int:
-        """Is counted for each of the user's lines, since libraries ask more often on one side."""
-        line = str(calling_line())
+        """Returns a new seed. Each of the user's lines has a sequence of its own.
+
+        With one sequence, a library that asks more often on one side would shift all later seeds.
+        """
+        line = calling_line().whole_line()
         self._asked[line] += 1
         return zlib.crc32(f"{self._seed} {self._phase} {line} {self._asked[line]}".encode())
 
-    def _numpy_entropy(self, original: Any, bits: int) -> int:
-        if self._watch.running:
-            self._watch.mark_chance(_NUMPY)
+    def _numpy_entropy(self, original: Any, *args: Any, **kwargs: Any) -> int:
+        if self._program.in_run:
+            self._program.note_randomness(_NUMPY)
         return self._next()
 
     def _new_generator(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         self._generators.append(original(*args, **kwargs))
         return self._generators[-1]
 
-    def _python_seed(self, seed: Any, generator: Any, a: Any = None, **kwargs: Any) -> None:
-        seed(generator, self._next() if a is None else a, **kwargs)
+    def _python_seed(
+        self, seed: Any, generator: Any, a: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        seed(generator, self._next() if a is None else a, *args, **kwargs)
 
     def _op_seeds(self, original: Any, op_seed: Any) -> Any:
         """On the replicas an op stays unseeded, or we would cause equal draws ourselves."""
         seeds = original(op_seed)
-        return (OURS, self._next() >> 1) if seeds[0] is None and not self._watch.running else seeds
+        return (
+            (PROBE_SEED, self._next() >> 1)
+            if seeds[0] is None and not self._program.in_run
+            else seeds
+        )
 
     def _generator_state(self, original: Any, shape: Any, dtype: Any = tf.int64) -> Any:
         return tf.constant(np.random.default_rng(self._next()).integers(2**31, size=shape), dtype)
 
     @contextlib.contextmanager
-    def watching_numpy(self) -> Iterator[None]:
+    def noting_numpy_draws(self) -> Iterator[None]:
+        """Notes NumPy as a source of randomness if the block draws from one of its generators."""
+
         def states() -> str:
             _, keys, *position = np.random.get_state()
             return repr([list(keys), position, [g.bit_generator.state for g in generators]])
@@ -82,4 +99,4 @@ class Seeds:
         before = states()
         yield
         if states() != before:
-            self._watch.mark_chance(_NUMPY)
+            self._program.note_randomness(_NUMPY)

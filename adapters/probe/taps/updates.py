@@ -8,72 +8,74 @@ import tensorflow as tf
 from tensorflow.python.ops import gradients_util
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, ResourceVariable
 
-from distcheck.adapters.probe.taps.patching import around, in_each_keras
-from distcheck.adapters.probe.taps.variables import Tracked, Variables
-from distcheck.adapters.probe.taps.watch import Watch
+from distcheck.adapters.patches import Patch
+from distcheck.adapters.probe.taps.keras_layout import update_methods
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
+from distcheck.adapters.probe.taps.program_state import ProgramState
+from distcheck.adapters.probe.taps.variables import ASSIGNMENT_METHODS, TrackedVariable, VariableTap
 
-_ASSIGNMENTS = "assign assign_add assign_sub scatter_add scatter_sub scatter_update scatter_nd_sub"
 
+class UpdateListener(Protocol):
+    """The receiver of what `UpdateTap` observes."""
 
-class Listener(Protocol):
     def on_tape(self) -> None: ...
 
     def on_gradient(self) -> None:
-        """Is called only for that of a variable."""
+        """Is called only for the gradient of a variable."""
 
     def on_update(self) -> bool:
         """Says whether an optimizer is to go on. An assignment to a weight always does."""
 
-    def on_write(self, found: Tracked) -> None:
+    def on_write(self, tracked: TrackedVariable) -> None:
         """Is called for a variable that is no weight."""
 
 
-class Updates:
-    def __init__(self, watch: Watch, variables: Variables, listener: Listener) -> None:
-        self._watch, self._variables, self._listener = watch, variables, listener
-        around(tf.GradientTape, "__enter__", self._open)
-        around(tf.GradientTape, "gradient", self._gradient)
-        around(gradients_util, "_GradientsHelper", self._graph_gradient)
-        for name in _ASSIGNMENTS.split():
-            around(BaseResourceVariable, name, self._assign)
-            around(ResourceVariable, name, self._assign)
-        around(tf.compat.v1.train.Optimizer, "apply_gradients", self._apply)
-        in_each_keras(self._install)
+class UpdateTap(Tap):
+    """The tap that tells a listener of tapes, gradients, assignments and optimizers' updates."""
 
-    def _install(self, keras: Any) -> None:
-        optimizers = keras.optimizers
-        if hasattr(keras, "ops"):
-            around(optimizers.Optimizer, "apply", self._apply)
-            around(optimizers.LossScaleOptimizer, "apply", self._apply)
-        else:
-            around(optimizers.Optimizer, "apply_gradients", self._apply)
-            around(optimizers.legacy.Optimizer, "apply_gradients", self._apply)
+    def __init__(
+        self, program: ProgramState, variables: VariableTap, listener: UpdateListener
+    ) -> None:
+        self._program, self._variables, self._listener = program, variables, listener
+
+    def patches(self) -> Declarations:
+        yield Patch(tf.GradientTape, "__enter__", self._open)
+        yield Patch(tf.GradientTape, "gradient", self._gradient)
+        yield Patch(gradients_util, "_GradientsHelper", self._graph_gradient)
+        for name in ASSIGNMENT_METHODS:
+            yield Patch(BaseResourceVariable, name, self._assign)
+            yield Patch(ResourceVariable, name, self._assign)
+        yield Patch(tf.compat.v1.train.Optimizer, "apply_gradients", self._apply)
+
+    def keras_patches(self, keras: Any) -> Declarations:
+        for optimizer, name in update_methods(keras):
+            yield Patch(optimizer, name, self._apply)
 
     def _open(self, original: Any, tape: Any) -> Any:
         self._listener.on_tape()
         return original(tape)
 
-    def _note(self, sources: Any) -> None:
+    def _note_gradient(self, sources: Any) -> None:
         if any(map(self._variables.find, tf.nest.flatten(sources))):
             self._listener.on_gradient()
 
     def _gradient(
         self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        self._note(sources)
+        self._note_gradient(sources)
         return original(tape, target, sources, *args, **kwargs)
 
     def _graph_gradient(self, original: Any, ys: Any, xs: Any, *args: Any, **kwargs: Any) -> Any:
-        self._note(xs)
+        self._note_gradient(xs)
         return original(ys, xs, *args, **kwargs)
 
     def _assign(self, original: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
-        if (found := self._variables.find(variable)) and not self._watch.stepping:
-            found.set_at = self._watch.whereabouts.here() or found.set_at
-        if found and variable.trainable:
+        if (tracked := self._variables.find(variable)) and not self._program.in_step:
+            tracked.set_at = self._program.creations.current_location() or tracked.set_at
+        if tracked and variable.trainable:
             self._listener.on_update()
-        elif found:
-            self._listener.on_write(found)
+        elif tracked:
+            self._listener.on_write(tracked)
         return original(variable, *args, **kwargs)
 
     def _apply(self, original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import sys
 import threading
 from collections import Counter
 from collections.abc import Iterable
@@ -17,24 +16,45 @@ import tensorflow as tf
 from tensorflow.python.distribute.values import DistributedVariable
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
+from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.archive import Array, distinct, storable
 from distcheck.adapters.probe.protocol import Fact, Kind
-from distcheck.adapters.probe.taps.patching import around
-from distcheck.adapters.probe.taps.watch import Watch
-from distcheck.adapters.probe.taps.whereabouts import users_stack
+from distcheck.adapters.probe.stack import (
+    FunctionSet,
+    direct_caller,
+    module_of_frame,
+    program_frames,
+    users_stack,
+)
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
+from distcheck.adapters.probe.taps.program_state import ProgramState
 from distcheck.adapters.user_code.frames import calling_line
+from distcheck.adapters.user_code.libraries import is_within
 from distcheck.adapters.user_code.location import Location
 
+ASSIGNMENT_METHODS = (
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "scatter_add",
+    "scatter_nd_sub",
+    "scatter_sub",
+    "scatter_update",
+)
+"""The methods with which a program changes a variable."""
 _RANDOM_STATES = ("seed_generator_state", "StateVar")
+_COPIES_A_VARIABLE = FunctionSet(ResourceVariable.__deepcopy__, DistributedVariable.__deepcopy__)
 
 
 @dataclass(eq=False)
-class Tracked:
+class TrackedVariable:
+    """A variable of the program, with what the probe knows of it."""
+
     variable: Any
     label: str = ""
     kind: Kind = Kind.IGNORED
     """Is known once it has been classified."""
-    made_at: str = ""
+    created_at: Location = field(default_factory=Location)
     """The user's line, if the variable has no name."""
     stack: list[Location] = field(default_factory=list)
     """The user's frames when it was made, the innermost first."""
@@ -76,22 +96,30 @@ class Tracked:
             copy.assign(given, read_value=False)
 
 
-class Variables:
-    """Sees creation itself, so that slots and lazily built variables are found like any other."""
+class VariableTap(Tap):
+    """The tap that tracks every variable from its creation, slots and lazily built ones too."""
 
-    def __init__(self, watch: Watch) -> None:
-        self.tracked: list[Tracked] = []
-        self.untrained: dict[Tracked, Array] = {}
+    def __init__(self, program: ProgramState) -> None:
+        self.tracked: list[TrackedVariable] = []
+        self.untrained: dict[TrackedVariable, Array] = {}
         """Values from before the first step, where that is taken before the probe can ask."""
-        self._watch = watch
-        self._by_part: dict[int, Tracked] = {}
+        self._program = program
+        self._by_part: dict[int, TrackedVariable] = {}
         self._nested = threading.local()
-        around(type(tf.Variable), "__call__", self._create)
+
+    def patches(self) -> Declarations:
+        yield Patch(type(tf.Variable), "__call__", self._create)
+
+    @property
+    def is_creating(self) -> bool:
+        """Whether this thread is inside the constructor of a variable."""
+        return getattr(self._nested, "parts", None) is not None
 
     def _create(self, original: Any, cls: type, *args: Any, **kwargs: Any) -> Any:
-        if (parts := getattr(self._nested, "parts", None)) is not None:
-            parts.append(original(cls, *args, **kwargs))
-            return parts[-1]
+        if self.is_creating:
+            part = original(cls, *args, **kwargs)
+            self._nested.parts.append(part)
+            return part
         if cls not in (tf.Variable, tf.compat.v1.Variable) and not _is_a_copy(cls):
             return original(cls, *args, **kwargs)
         parts = self._nested.parts = []
@@ -100,99 +128,104 @@ class Variables:
         finally:
             self._nested.parts = None
         if not self.find(variable):  # Every replica is handed the first one's.
-            self._track(Tracked(variable, parts=[variable, *parts]))
+            self._track(TrackedVariable(variable, parts=[variable, *parts]))
         return variable
 
-    def _track(self, found: Tracked) -> None:
-        for copy in found.copies:  # Those of a copied variable were made first, one by one.
+    def _track(self, tracked: TrackedVariable) -> None:
+        for copy in tracked.copies:  # Those of a copied variable were made first, one by one.
             if (earlier := self._by_part.get(id(copy))) and earlier.variable is copy:
                 self.tracked.remove(earlier)
-        found.parts += found.copies
-        found.made_at = str(calling_line()) if found.name == "Variable" else ""
-        found.stack, found.in_scope = users_stack(), tf.distribute.has_strategy()
-        self.tracked.append(found)
-        self._by_part.update({id(part): found for part in found.parts})
-        if self._watch.stepping and found.variable.trainable:
-            self._watch.mark(Fact.BUILDS_IN_STEP)
-        if found.on_read:
+        tracked.parts += tracked.copies
+        if tracked.name == "Variable":
+            tracked.created_at = calling_line()
+        tracked.stack = users_stack(program_frames())
+        tracked.in_scope = tf.distribute.has_strategy()
+        self.tracked.append(tracked)
+        self._by_part.update({id(part): tracked for part in tracked.parts})
+        if self._program.in_step and tracked.variable.trainable:
+            self._program.note_fact(Fact.BUILDS_IN_STEP)
+        if tracked.on_read:
             with tf.init_scope(), contextlib.suppress(tf.errors.OpError):  # As below.
-                found.initial = found.copies[0].numpy()
-        if self._watch.stepping and tf.executing_eagerly():
-            self.untrained[found] = storable(found.copies[0].numpy())
+                tracked.initial = tracked.copies[0].numpy()
+        if self._program.in_step and tf.executing_eagerly():
+            self.untrained[tracked] = storable(tracked.copies[0].numpy())
 
     def keep_untrained(self) -> None:
         with tf.init_scope():
-            for found in self.tracked:
+            for tracked in self.tracked:
                 # One that is made in a graph has no value until that has been traced.
                 with contextlib.suppress(tf.errors.OpError):
-                    self.untrained[found] = storable(found.copies[0].numpy())
+                    self.untrained[tracked] = storable(tracked.copies[0].numpy())
 
-    def find(self, thing: Any) -> Tracked | None:
+    def find(self, value: Any) -> TrackedVariable | None:
         """Looks through Keras's wrappers, and from a copy to its variable."""
-        own = getattr(thing, "__dict__", {})  # Asked for what it lacks, a variable reads itself.
+        own = getattr(value, "__dict__", {})  # Asked for what it lacks, a variable reads itself.
         inner = (own.get(name) for name in ("_value", "_variable"))
-        found = (self._by_part.get(id(candidate)) for candidate in (thing, *inner))
-        return next(filter(None, found), None)
+        matches = (self._by_part.get(id(candidate)) for candidate in (value, *inner))
+        return next(filter(None, matches), None)
 
     def classify(self, owners: Iterable[tuple[Kind, str, Any]], paths: Iterable[Any]) -> None:
         """Gives each variable its kind and key. An owner is a kind, a name and its variables."""
-        claims: dict[Tracked | None, tuple[Kind, str]] = {}
+        claims: dict[TrackedVariable | None, tuple[Kind, str]] = {}
         for kind, owner, variables in owners:
             for variable in variables:
                 claims.setdefault(self.find(variable), (kind, owner))
         labels = {self.find(variable): variable.path for variable in paths}
-        shapes = [found.variable.shape for found in self.tracked if found.variable.trainable]
+        shapes = [tracked.variable.shape for tracked in self.tracked if tracked.variable.trainable]
         keys: Counter[str] = Counter()
         names: Counter[str] = Counter()
-        for found in self.tracked:
-            variable = found.variable
+        for tracked in self.tracked:
+            variable = tracked.variable
             usual = Kind.WEIGHT if variable.trainable else Kind.STATE
-            kind, owner = claims.get(found, (usual, re.sub(r"_\d+$", "", found.name)))
-            kind = Kind.PRIVATE if kind is Kind.STATE and _is_private(found, shapes) else kind
-            found.kind = kind if _is_comparable(found) else Kind.IGNORED
-            sort = f"{found.kind.value} {owner} {variable.dtype.name} {variable.shape}"
-            label = labels.get(found) or str(variable.name).rpartition(":")[0]
-            label = f"the variable of {Path(found.made_at).name}" if found.made_at else label
-            keys[sort] += 1
+            kind, owner = claims.get(tracked, (usual, re.sub(r"_\d+$", "", tracked.name)))
+            kind = Kind.PRIVATE if kind is Kind.STATE and _is_private(tracked, shapes) else kind
+            tracked.kind = kind if _is_comparable(tracked) else Kind.IGNORED
+            stem = f"{tracked.kind.value} {owner} {variable.dtype.name} {variable.shape}"
+            label = labels.get(tracked) or str(variable.name).rpartition(":")[0]
+            if tracked.created_at:
+                label = f"the variable of {Path(str(tracked.created_at)).name}"
+            keys[stem] += 1
             names[label] += 1
-            found.key = f"{sort} {keys[sort]}"
-            found.label = label if names[label] == 1 else f"{label} #{names[label]}"
+            tracked.key = f"{stem} {keys[stem]}"
+            tracked.label = label if names[label] == 1 else f"{label} #{names[label]}"
 
-    def having(self, *kinds: Kind) -> list[Tracked]:
-        return [found for found in self.tracked if found.kind in kinds]
+    def having(self, *kinds: Kind) -> list[TrackedVariable]:
+        return [tracked for tracked in self.tracked if tracked.kind in kinds]
 
 
 def _is_a_copy(cls: type) -> bool:
-    """A copy, or one from a pickle, is made by its own class. So are TensorFlow's own helpers."""
-    caller = sys._getframe(3).f_code
-    wanted = caller.co_name == "__deepcopy__" or "/tensorflow/python/" not in caller.co_filename
-    return wanted and (cls is ResourceVariable or issubclass(cls, DistributedVariable))
+    """A copied or unpickled variable is made by its own class. So are TensorFlow's helpers."""
+    if cls is not ResourceVariable and not issubclass(cls, DistributedVariable):
+        return False
+    caller = direct_caller()
+    in_tensorflow = is_within(module_of_frame(caller), "tensorflow.python")
+    return _COPIES_A_VARIABLE.is_run_by(caller) or not in_tensorflow
 
 
-def _is_private(found: Tracked, weight_shapes: list[Any]) -> bool:
+def _is_private(tracked: TrackedVariable, weight_shapes: list[Any]) -> bool:
     """Whether each replica is meant to have its own value, as in a gradient accumulator."""
-    aggregation, shape = found.variable.aggregation.name, found.variable.shape
+    aggregation, shape = tracked.variable.aggregation.name, tracked.variable.shape
     like_a_weight = bool(shape.rank) and shape in weight_shapes
-    return found.on_read and (
+    return tracked.on_read and (
         aggregation == "NONE" or (aggregation == "ONLY_FIRST_REPLICA" and like_a_weight)
     )
 
 
-def _is_comparable(found: Tracked) -> bool:
-    dtype = found.variable.dtype
+def _is_comparable(tracked: TrackedVariable) -> bool:
+    dtype = tracked.variable.dtype
     numeric = dtype.is_floating or dtype.is_integer or dtype.is_bool or dtype.is_complex
-    return numeric and not found.name.startswith(_RANDOM_STATES)
+    return numeric and not tracked.name.startswith(_RANDOM_STATES)
 
 
-class Private:
+class PrivateHistory:
     """The history of the private variables, which one side cannot take from the other."""
 
-    def __init__(self, variables: list[Tracked]) -> None:
+    def __init__(self, variables: list[TrackedVariable]) -> None:
         """They start afresh: what a loop has gathered in them before its first update is lost."""
         self._before = [
-            (copy, copy.numpy() if found.initial is None else found.initial)
-            for found in variables
-            for copy in found.copies
+            (copy, copy.numpy() if tracked.initial is None else tracked.initial)
+            for tracked in variables
+            for copy in tracked.copies
         ]
         self._after = self._before
         self._step, self._taken = 0, False
@@ -208,10 +241,10 @@ class Private:
         if not self._taken:
             self._after, self._taken = [(copy, copy.numpy()) for copy, _ in self._before], True
 
-    def changes(self, found: Tracked) -> list[Array]:
+    def changes(self, tracked: TrackedVariable) -> list[Array]:
         """Returns how far the step has moved each replica's copy."""
         return [
             np.subtract(storable(copy.numpy()), storable(before), dtype=np.float64)
             for copy, before in self._before
-            if any(copy is own for own in found.copies)
+            if any(copy is own for own in tracked.copies)
         ]

@@ -10,9 +10,11 @@ import re
 from collections import Counter
 from typing import Any
 
+from distcheck.adapters.keras_versions import is_keras_2
+from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.protocol import SHARED, Kind
-from distcheck.adapters.probe.taps.patching import around, in_each_keras
-from distcheck.adapters.probe.taps.variables import Tracked, Variables
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
+from distcheck.adapters.probe.taps.variables import TrackedVariable, VariableTap
 
 _OF_AN_OPTIMIZER = {
     "iter": "iteration",
@@ -29,21 +31,22 @@ _BOOKKEEPING = ("_init_batch_counters", "_configure_steps_per_execution")
 _RENAMED = {"depthwise_kernel": "kernel"}
 
 
-class Versions:
-    def __init__(self, variables: Variables) -> None:
+class VersionTap(Tap):
+    """The tap that learns what each variable is for, to key it alike in all versions of Keras."""
+
+    def __init__(self, variables: VariableTap) -> None:
         self._variables = variables
-        self._weight_of: dict[Tracked | None, Tracked | None] = {}
-        self._counters: list[Tracked] = []
-        in_each_keras(self._install)
+        self._weight_of: dict[TrackedVariable | None, TrackedVariable | None] = {}
+        self._counters: list[TrackedVariable] = []
 
-    def _install(self, keras: Any) -> None:
-        around(keras.optimizers.Optimizer, "add_variable_from_reference", self._slot)
-        if not hasattr(keras, "ops"):
-            around(keras.optimizers.legacy.Optimizer, "add_slot", self._slot)
+    def keras_patches(self, keras: Any) -> Declarations:
+        yield Patch(keras.optimizers.Optimizer, "add_variable_from_reference", self._slot)
+        if is_keras_2(keras.__version__):
+            yield Patch(keras.optimizers.legacy.Optimizer, "add_slot", self._slot)
             for name in _BOOKKEEPING:
-                around(keras.Model, name, self._keep_books)
+                yield Patch(keras.Model, name, self._note_counters)
 
-    def _keep_books(self, original: Any, *args: Any, **kwargs: Any) -> None:
+    def _note_counters(self, original: Any, *args: Any, **kwargs: Any) -> None:
         known = len(self._variables.tracked)
         original(*args, **kwargs)
         self._counters += self._variables.tracked[known:]
@@ -59,16 +62,16 @@ class Versions:
             counter.kind = Kind.IGNORED
         nadams = [self._variables.find(vars(each).get("_u_product")) for each in optimizers]
         counts: Counter[str] = Counter()
-        for found in self._variables.having(*SHARED):
-            name = re.sub(r"_\d+$", "", found.name).lower().lstrip("_")
-            if weight := self._weight_of.get(found):
-                found.kind, sort = Kind.OPTIMIZER, f"slot of {weight.key}"
-            elif found in nadams:  # It has no name.
-                found.kind, sort = Kind.OPTIMIZER, "u_product"
-            elif name in _OF_AN_OPTIMIZER and found.kind is not Kind.WEIGHT:
-                found.kind, sort = Kind.OPTIMIZER, _OF_AN_OPTIMIZER[name]
+        for tracked in self._variables.having(*SHARED):
+            name = re.sub(r"_\d+$", "", tracked.name).lower().lstrip("_")
+            if weight := self._weight_of.get(tracked):
+                tracked.kind, stem = Kind.OPTIMIZER, f"slot of {weight.key}"
+            elif tracked in nadams:  # It has no name.
+                tracked.kind, stem = Kind.OPTIMIZER, "u_product"
+            elif name in _OF_AN_OPTIMIZER and tracked.kind is not Kind.WEIGHT:
+                tracked.kind, stem = Kind.OPTIMIZER, _OF_AN_OPTIMIZER[name]
             else:
-                sort = _RENAMED.get(name, name)
-            sort = f"{found.kind.value} {sort} {found.variable.shape}"
-            counts[sort] += 1
-            found.key = f"{sort} {counts[sort]}"
+                stem = _RENAMED.get(name, name)
+            stem = f"{tracked.kind.value} {stem} {tracked.variable.shape}"
+            counts[stem] += 1
+            tracked.key = f"{stem} {counts[stem]}"

@@ -6,8 +6,8 @@ from distcheck.adapters.probe.noise import noise
 from distcheck.adapters.probe.protocol import DrawLayout
 
 
-def draw(shape, rows, manner="rows", axis=0, distribution="uniform", dtype="float32", bounds=()):
-    layout = DrawLayout(manner=manner, axes=[axis])
+def draw(shape, rows, kind="rows", axis=0, distribution="uniform", dtype="float32", bounds=()):
+    layout = DrawLayout(kind=kind, axes=[axis])
     return noise(distribution, np.zeros(shape, dtype), list(bounds), layout, rows, [1, 2])
 
 

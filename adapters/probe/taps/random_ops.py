@@ -8,12 +8,11 @@ batch, so a row gets the same dropout mask or noise on whichever replica and sid
 from __future__ import annotations
 
 import functools
-import sys
 import threading
-import traceback
 import weakref
 import zlib
 from collections import Counter, defaultdict
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -26,13 +25,25 @@ from tensorflow.python.ops import (
     gen_stateless_random_ops,
 )
 from tensorflow.python.ops import gen_stateless_random_ops_v2 as _stateless
+from tensorflow.python.saved_model import function_deserialization
 
+from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.archive import Array
 from distcheck.adapters.probe.noise import Distribution, noise
 from distcheck.adapters.probe.protocol import DrawLayout, RandomDraw, Shards
-from distcheck.adapters.probe.taps.patching import around, call_back
-from distcheck.adapters.probe.taps.seeds import OURS
-from distcheck.adapters.probe.taps.watch import Watch
+from distcheck.adapters.probe.stack import (
+    FunctionSet,
+    direct_caller,
+    module_of_frame,
+    outside_the_taps,
+    program_frames,
+)
+from distcheck.adapters.probe.taps.graphs import call_back
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
+from distcheck.adapters.probe.taps.program_state import ProgramState
+from distcheck.adapters.probe.taps.seeds import PROBE_SEED
+from distcheck.adapters.probe.taps.variables import VariableTap
+from distcheck.adapters.user_code.libraries import is_within, is_within_keras
 from distcheck.adapters.user_code.location import Location
 
 _FOLLOWED: list[tuple[Any, str, str, Distribution]] = [
@@ -54,40 +65,50 @@ _NOT_FOLLOWED = {
     gen_candidate_sampling_ops: "uniform_candidate_sampler log_uniform_candidate_sampler "
     "fixed_unigram_candidate_sampler learned_unigram_candidate_sampler",
 }
+_TENSORFLOW_INITIALIZERS = (
+    "tensorflow.python.keras.initializers",
+    "tensorflow.python.ops.init_ops",
+    "tensorflow.python.ops.init_ops_v2",
+)
+_LOADS_A_SAVED_MODEL = FunctionSet(function_deserialization.load_function_def_library)
 _NO_REPLICA = -1
 _DEVICE_NUMBER = {"dtype": tf.int32, "shape": (), "shared_name": "distcheck_device"}
 
 
-class Draws:
-    def __init__(self, watch: Watch, seed: int) -> None:
-        self._watch, self._seed = watch, seed
+class RandomOpTap(Tap):
+    """The tap that replaces a step's random draws with numbers that depend only on the row."""
+
+    def __init__(self, program: ProgramState, variables: VariableTap, seed: int) -> None:
+        self._program, self._variables, self._seed = program, variables, seed
         self._lock = threading.Lock()
         self._counts: weakref.WeakKeyDictionary[Any, Counter[Any]] = weakref.WeakKeyDictionary()
-        self._places: dict[str, Location] = {}
+        self._locations: dict[str, Location] = {}
         self._loaded: list[Any] = []
         self._rows: Shards | None = None
         self._worker_devices: list[str] = []
         self._devices: list[str] = []
         self._uniform = gen_random_ops.random_uniform
+
+    def patches(self) -> Declarations:
         for module, name, _, distribution in _FOLLOWED:
-            around(module, name, functools.partial(self._draw, distribution))
+            yield Patch(module, name, functools.partial(self._draw, distribution))
         for module, names in _NOT_FOLLOWED.items():
             for name in names.split():
-                around(module, name, functools.partial(self._note, name))
-        around(gen_random_ops, "multinomial", self._categorical)
-        around(gen_stateless_random_ops, "stateless_multinomial", self._categorical)
-        around(function_def_to_graph, "function_def_to_graph", self._load)
+                yield Patch(module, name, functools.partial(self._note_unfollowed, name))
+        yield Patch(gen_random_ops, "multinomial", self._categorical)
+        yield Patch(gen_stateless_random_ops, "stateless_multinomial", self._categorical)
+        yield Patch(function_def_to_graph, "function_def_to_graph", self._load)
 
-    def follow(self, strategy: Any, local: int) -> None:
-        """`local` is the number of replicas in this process."""
-        self._local = local
+    def attach(self, strategy: Any, local_replicas: int) -> None:
+        """`local_replicas` is the number of replicas in this process."""
+        self._local_replicas = local_replicas
         devices = getattr(strategy.extended, "worker_devices", ())
         self._worker_devices = [_local_name(device) for device in devices]
 
     def begin(self, rows: Shards, step: int, layouts: dict[str, DrawLayout]) -> None:
         """`rows` are those of this process's replicas."""
         self._rows, self._step, self._layouts = rows, step, layouts
-        self._made: dict[str, dict[int, list[tuple[DrawLayout, list[int], int]]]] = defaultdict(
+        self._draws: dict[str, dict[int, list[tuple[DrawLayout, list[int], int]]]] = defaultdict(
             dict
         )
         self._counts.pop(self, None)
@@ -95,50 +116,58 @@ class Draws:
     def end(self) -> dict[str, RandomDraw]:
         """Returns the step's draws. Until the next step begins, none is replaced."""
         self._rows, draws = None, {}
-        for key, made in self._made.items():
-            layouts, shapes, digests = zip(*(made[r][0] for r in sorted(made)), strict=True)
+        for key, by_replica in self._draws.items():
+            layouts, shapes, digests = zip(
+                *(by_replica[r][0] for r in sorted(by_replica)), strict=True
+            )
             draws[key] = RandomDraw(
-                location=self._places[key],
+                location=self._locations[key],
                 layout=layouts[0],
                 shapes=list(shapes),
                 digests=list(digests),
-                repeated=any(len(times) > 1 for times in made.values()),
+                repeated=any(len(times) > 1 for times in by_replica.values()),
             )
         return draws
 
-    def _in_step(self) -> bool:
+    def _is_a_draw_of_the_step(self) -> bool:
         """A variable that a step builds gets its initial value as usual."""
-        frames = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-        return self._watch.stepping and not any(
-            "init_ops" in code.co_filename
-            or "/initializers/" in code.co_filename
-            or code.co_name in ("build", "_variable_call")
-            for code in frames
+        if not self._program.in_step or self._variables.is_creating:
+            return False
+        return not any(map(self._makes_initial_values, program_frames()))
+
+    def _makes_initial_values(self, frame: FrameType) -> bool:
+        module = module_of_frame(frame)
+        return (
+            is_within(module, *_TENSORFLOW_INITIALIZERS)
+            or is_within_keras(module, "initializers")
+            or self._program.creations.build_methods.is_run_by(frame)
         )
 
     def _draw(self, distribution: Distribution, op: Any, *args: Any, **kwargs: Any) -> Any:
         drawn = op(*args, **kwargs)
-        if not self._in_step():
+        if not self._is_a_draw_of_the_step():
             return drawn
         bounds = []
         if distribution == "integers":
             given = dict(zip(op.__code__.co_varnames, args, strict=False)) | kwargs
             bounds = [given["minval"], given["maxval"]]
-        replica, caller = self._replica(), _caller()
+        replica, caller = self._replica(), _name_of_the_draw()
         graph = self if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
         counts = self._counts.setdefault(graph, Counter())
         counts[replica, caller] += 1
         key = f"{caller} {counts[replica, caller]} {drawn.shape.rank} {replica == _NO_REPLICA}"
-        self._places.setdefault(key, self._watch.whereabouts.here())
+        self._locations.setdefault(key, self._program.creations.current_location())
         replace = functools.partial(self._replace, key, distribution, lambda _: replica)
         return self._replaced(drawn, replace, tf.constant(0), bounds)
 
     def _replica(self) -> int:
         """The number, within this process, of the replica whose code is running."""
         replica = tf.distribute.get_replica_context()
-        if not self._watch.running or replica is None:
+        if not self._program.in_run or replica is None:
             return _NO_REPLICA
-        return int(tf.get_static_value(replica.replica_id_in_sync_group) or 0) % self._local
+        return (
+            int(tf.get_static_value(replica.replica_id_in_sync_group) or 0) % self._local_replicas
+        )
 
     def _replaced(self, drawn: Any, replace: Any, device: Any, bounds: list[Any]) -> Any:
         # An ordered call could wait for a collective that waits for it. An unordered one is
@@ -159,50 +188,50 @@ class Draws:
         usual = DrawLayout(kind="rows" if rows and drawn.shape[:1] == (len(rows),) else "shared")
         layout = self._layouts.get(key, usual)
         with self._lock:
-            made = layout, list(drawn.shape), zlib.crc32(drawn.tobytes())
-            self._made[key].setdefault(replica, []).append(made)
+            draw = layout, list(drawn.shape), zlib.crc32(drawn.tobytes())
+            self._draws[key].setdefault(replica, []).append(draw)
         seed = [self._seed, self._step, zlib.crc32(key.encode())]
         return noise(distribution, drawn, bounds, layout, rows, seed)
 
-    def _categorical(self, op: Any, *args: Any, **kwargs: Any) -> Any:
+    def _categorical(self, op: Any, logits: Any, *args: Any, **kwargs: Any) -> Any:
         """Draws the classes anew, from uniform numbers that can be followed."""
-        drawn = op(*args, **kwargs)
-        if not self._in_step():
+        drawn = op(logits, *args, **kwargs)
+        if not self._is_a_draw_of_the_step():
             return drawn
-        logits = tf.cast(args[0] if args else kwargs["logits"], tf.float64)
+        logits = tf.cast(logits, tf.float64)
         bounds = tf.cumsum(tf.nn.softmax(logits), 1)[:, :-1]
         points = tf.random.uniform(tf.shape(drawn), dtype=tf.float64)
         return tf.ensure_shape(tf.searchsorted(bounds, points, "right", drawn.dtype), drawn.shape)
 
-    def _note(self, source: str, op: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._in_step():
-            self._watch.mark_chance(source)
+    def _note_unfollowed(self, source: str, op: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_a_draw_of_the_step():
+            self._program.note_randomness(source)
         return op(*args, **kwargs)
 
     def _load(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """Rewrites a function of a SavedModel. It is never traced, so its device tells who runs."""
         graph = original(*args, **kwargs)
-        if sys._getframe(2).f_code.co_name != "load_function_def_library":
+        if not _LOADS_A_SAVED_MODEL.is_run_by(direct_caller()):
             return graph
         followed = {op: distribution for _, _, op, distribution in _FOLLOWED}
         for op in [op for op in graph.get_operations() if op.type in followed]:
-            if "seed" in op.node_def.attr and op.get_attr("seed") == OURS:
+            if "seed" in op.node_def.attr and op.get_attr("seed") == PROBE_SEED:
                 for name in ("seed", "seed2"):  # The set-up has saved it, and left it unseeded.
                     op._set_attr(name, tf.compat.v1.AttrValue(i=0))
             self._number_devices()
             self._loaded.append(graph.outer_graph)  # That is what keeps a callback alive.
             key, distribution = f"loaded {len(self._loaded)}", followed[op.type]
-            self._places[key] = self._watch.whereabouts.here()
-            drawn, users = op.outputs[0], op.outputs[0].consumers()
+            self._locations[key] = self._program.creations.current_location()
+            drawn, consumers = op.outputs[0], op.outputs[0].consumers()
             replace = functools.partial(self._replace, key, distribution, self._replica_on)
             with graph.as_default():
                 handle = tf.raw_ops.VarHandleOp(**_DEVICE_NUMBER)
                 device = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int32)
                 bounds = list(op.inputs[-2:]) if distribution == "integers" else []
                 values = self._replaced(drawn, replace, device, bounds)
-            for user in users:
-                for index in [i for i, given in enumerate(user.inputs) if given is drawn]:
-                    user._update_input(index, values)
+            for consumer in consumers:
+                for index in [i for i, given in enumerate(consumer.inputs) if given is drawn]:
+                    consumer._update_input(index, values)
         return graph
 
     def _number_devices(self) -> None:
@@ -224,15 +253,13 @@ def _local_name(device: str) -> str:
     return f"{spec.device_type}:{spec.device_index or 0}"
 
 
-def _caller() -> str:
-    """The name of the function that asks TensorFlow for a draw. It is the same on both sides.
+def _name_of_the_draw() -> str:
+    """The name of the function that asks TensorFlow for a draw, to pair it with the other side's.
 
-    What Keras 2 calls `random_normal` is `normal` in Keras 3.
+    Nothing but the name is the same in two processes that may have different versions of Keras.
+    AutoGraph puts `tf__` before a name, and Keras 2's `random_normal` is `normal` in Keras 3.
     """
-    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-    outside = (
-        code.co_name
-        for code in codes
-        if "/tensorflow/python/" not in code.co_filename and "/probe/taps/" not in code.co_filename
-    )
-    return next(outside, "").removeprefix("tf__").removeprefix("random_")
+    for frame in outside_the_taps():
+        if not is_within(module_of_frame(frame), "tensorflow.python"):
+            return frame.f_code.co_name.removeprefix("tf__").removeprefix("random_")
+    return ""

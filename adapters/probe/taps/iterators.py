@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import sys
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,17 +14,21 @@ import tensorflow as tf
 from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.distribute import input_lib
 
-from distcheck.adapters.probe.taps.patching import around
+from distcheck.adapters.patches import Patch
+from distcheck.adapters.probe.stack import direct_caller
+from distcheck.adapters.probe.taps.patching import Declarations, Tap
 
 _DISTRIBUTED = (input_lib.DistributedDataset, input_lib.DistributedDatasetsFromFunction)
 _ITERATORS = (input_lib.DistributedIteratorBase, iterator_ops.OwnedIterator)
-_SOURCE, _ORIGIN, _DRAWN = "_distcheck_source", "_distcheck_origin", "_distcheck_drawn"
+_SOURCE, _PROVENANCE, _DRAWN = "_distcheck_source", "_distcheck_provenance", "_distcheck_drawn"
 _FIRST_PASS, _LATER_PASSES = 16, 2
 """How many batches a loop gets while it is passed. Some updates come only every few steps."""
 
 
 @dataclass(eq=False)
-class Source:
+class DataSource:
+    """A dataset from which the program reads batches."""
+
     dataset: Any
     passes: int = 0
     is_passed: bool = False
@@ -35,27 +39,33 @@ class Source:
         return isinstance(self.dataset, _DISTRIBUTED)
 
 
-class Origin(NamedTuple):
-    """A value is this leaf of a source's batch, or of the result of the call with this number."""
+class Provenance(NamedTuple):
+    """The place that a value comes from: a leaf of a batch, or of a recorded call's result."""
 
-    maker: Source | int
+    producer: DataSource | int
+    """The batch's source, or the number of the call."""
     leaf: int
 
 
-def origin_of(value: Any) -> Origin | None:
-    return getattr(value, _ORIGIN, None) if _can_be_labelled(value) else None
+def provenance_of(value: Any) -> Provenance | None:
+    return getattr(value, _PROVENANCE, None) if _can_be_labelled(value) else None
 
 
-def sources_in(structure: Any) -> list[Source]:
+def sources_in(structure: Any) -> list[DataSource]:
     """The source of each leaf that is part of a batch."""
-    origins = filter(None, map(origin_of, tf.nest.flatten(structure)))
-    return [origin.maker for origin in origins if isinstance(origin.maker, Source)]
+    provenances = filter(None, map(provenance_of, tf.nest.flatten(structure)))
+    return [
+        provenance.producer
+        for provenance in provenances
+        if isinstance(provenance.producer, DataSource)
+    ]
 
 
-def label(structure: Any, maker: Source | int) -> None:
+def label(structure: Any, producer: DataSource | int) -> None:
+    """Gives each leaf its provenance. A leaf that a call only passes on keeps its own."""
     for number, leaf in enumerate(tf.nest.flatten(structure)):
-        if _can_be_labelled(leaf) and (isinstance(maker, Source) or not origin_of(leaf)):
-            setattr(leaf, _ORIGIN, Origin(maker, number))
+        if _can_be_labelled(leaf) and (isinstance(producer, DataSource) or not provenance_of(leaf)):
+            setattr(leaf, _PROVENANCE, Provenance(producer, number))
 
 
 def _can_be_labelled(value: Any) -> bool:
@@ -63,41 +73,56 @@ def _can_be_labelled(value: Any) -> bool:
     return isinstance(value, kinds) and not isinstance(value, tf.Variable)
 
 
-def source_of(thing: Any) -> Source | None:
-    """That of a dataset, or of an iterator over one. A graph's copy of either has none."""
-    if isinstance(thing, (tf.data.Dataset, *_DISTRIBUTED)) and tf.executing_eagerly():
-        vars(thing).setdefault(_SOURCE, Source(thing))
-    known = isinstance(thing, (tf.data.Dataset, *_DISTRIBUTED, *_ITERATORS))
-    return vars(thing).get(_SOURCE) if known else None
+def has_per_replica_values(structure: Any) -> bool:
+    with contextlib.suppress(TypeError):  # A dictionary's keys may have no order.
+        return any(
+            isinstance(leaf, tf.distribute.DistributedValues) and not isinstance(leaf, tf.Variable)
+            for leaf in tf.nest.flatten(structure)
+        )
+    return False
 
 
-def is_piped(data: Any) -> bool:
+def source_of(data: Any) -> DataSource | None:
+    """The source of a dataset, or of an iterator over one. A graph's copy of either has none."""
+    if isinstance(data, (tf.data.Dataset, *_DISTRIBUTED)) and tf.executing_eagerly():
+        vars(data).setdefault(_SOURCE, DataSource(data))
+    known = isinstance(data, (tf.data.Dataset, *_DISTRIBUTED, *_ITERATORS))
+    return vars(data).get(_SOURCE) if known else None
+
+
+def is_from_input_function(data: Any) -> bool:
     return isinstance(data, input_lib.DistributedDatasetsFromFunction)
 
 
-class Data:
-    def __init__(self, is_looking: Callable[[], bool]) -> None:
-        self.draws = 0
+class IteratorTap(Tap):
+    """The tap that labels each batch with its source, and can cut a loop short or feed it."""
+
+    def __init__(self, is_searching: Callable[[], bool]) -> None:
+        self.batches_read = 0
         """How many batches the program has drawn outside graphs."""
-        self.is_hurrying = False
+        self.shortens_loops = False
         """Whether a stage has been passed, and loops over datasets are cut short."""
         self.optional_reads = 0
         self.iterates_in_graph = False
         """Whether the present call has made an iterator inside a graph."""
-        self._is_looking = is_looking
+        self._is_searching = is_searching
         self._inside = threading.local()
-        self._given: list[Source] = []
-        self._reads: list[Source | None] | None = None
-        self._batches: dict[Source, Any] | None = None
+        self._given: list[DataSource] = []
+        self._reads: list[DataSource | None] | None = None
+        self._batches: dict[DataSource, Any] | None = None
+
+    def patches(self) -> Declarations:
         for cls in (tf.data.Dataset, *_DISTRIBUTED):
-            around(cls, "__iter__", self._iterate)
+            yield Patch(cls, "__iter__", self._iterate)
         for cls in _ITERATORS:
-            around(cls, "__next__", self._next)
-            around(cls, "get_next", self._get)
-            around(cls, "get_next_as_optional", self._get_optional)
+            yield Patch(cls, "__next__", self._next)
+            yield Patch(cls, "get_next", self._get)
+            yield Patch(cls, "get_next_as_optional", self._get_optional)
 
     @contextlib.contextmanager
-    def in_a_call(self, batches: dict[Source, Any] | None = None) -> Iterator[list[Source | None]]:
+    def in_a_call(
+        self, batches: dict[DataSource, Any] | None = None
+    ) -> Iterator[list[DataSource | None]]:
         """Yields the sources that graphs read from. With `batches`, they get those instead."""
         self._given, self._reads, self._batches = [], [], batches
         self.iterates_in_graph = False
@@ -111,23 +136,23 @@ class Data:
         """Whether the present call has drawn a batch itself."""
         return bool(self._reads)
 
-    def note_arguments(self, leaves: list[Any]) -> list[Source]:
+    def note_arguments(self, leaves: list[Any]) -> list[DataSource]:
         """A graph gets copies of its arguments, which only this tells the sources of."""
         given = list(filter(None, map(source_of, leaves)))
         self._given += [source for source in given if source not in self._given]
         return given
 
-    def _find(self, thing: Any) -> Source | None:
-        alike = [s for s in self._given if s.dataset.element_spec == thing.element_spec]
+    def _find(self, data: Any) -> DataSource | None:
+        alike = [s for s in self._given if s.dataset.element_spec == data.element_spec]
         candidates = alike if len(self._given) > 1 else self._given
-        return source_of(thing) or (candidates[0] if len(candidates) == 1 else None)
+        return source_of(data) or (candidates[0] if len(candidates) == 1 else None)
 
     @contextlib.contextmanager
     def _outermost(self) -> Iterator[bool]:
         """A distributed iterator is made of plain ones."""
         nested, self._inside.now = getattr(self._inside, "now", False), True
         try:
-            yield not nested and (self._is_looking() or self._reads is not None)
+            yield not nested and (self._is_searching() or self._reads is not None)
         finally:
             self._inside.now = nested
 
@@ -146,9 +171,9 @@ class Data:
         return iterator
 
     def _next(self, original: Any, iterator: Any) -> Any:
-        if self._is_looking() and self.is_hurrying and (source := source_of(iterator)):
+        if self._is_searching() and self.shortens_loops and (source := source_of(iterator)):
             most = _LATER_PASSES if source.passes > 1 else _FIRST_PASS
-            drawn, caller = vars(iterator)[_DRAWN], sys._getframe(2)
+            drawn, caller = vars(iterator)[_DRAWN], direct_caller()
             in_a_for = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "FOR_ITER"
             if in_a_for and drawn >= most and (source.is_passed or source.passes > 1):
                 raise StopIteration
@@ -180,23 +205,29 @@ class Data:
 
     def _drawn(self, iterator: Any, batch: Any) -> Any:
         if tf.executing_eagerly() and (source := source_of(iterator)):
-            self.draws += 1
+            self.batches_read += 1
             vars(iterator)[_DRAWN] += 1
             label(batch, source)
         return batch
 
 
-def distribute_on_the_baseline(default: Any, helper: Any, is_looking: Callable[[], bool]) -> None:
-    """Without a strategy, a dataset comes back as it is, and a graph would loop over it inside
-    tf.data. `helper` is a strategy of one device, which distributes it as the subject does."""
+class BaselineInputTap(Tap):
+    """The tap that has the baseline distribute a dataset as the subject does.
 
-    def through(name: str) -> Callable[..., Any]:
-        def distribute(original: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_looking():
-                return getattr(helper, name)(*args, **kwargs)
-            return original(strategy, *args, **kwargs)
+    Without a strategy, a dataset comes back as it is, and a graph would loop over it inside
+    tf.data. So a strategy of one device distributes it instead.
+    """
 
-        return distribute
+    def __init__(self, one_device: Any, is_searching: Callable[[], bool]) -> None:
+        self._one_device, self._is_searching = one_device, is_searching
 
-    for name in ("experimental_distribute_dataset", "distribute_datasets_from_function"):
-        around(type(default), name, through(name))
+    def strategy_patches(self, strategy: Any) -> Declarations:
+        for name in ("experimental_distribute_dataset", "distribute_datasets_from_function"):
+            yield Patch(type(strategy), name, functools.partial(self._distribute, name))
+
+    def _distribute(
+        self, name: str, original: Any, strategy: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if self._is_searching():
+            return getattr(self._one_device, name)(*args, **kwargs)
+        return original(strategy, *args, **kwargs)

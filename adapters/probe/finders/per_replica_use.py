@@ -6,33 +6,25 @@ They are tensors without a strategy, so `float(loss)` or `batch.shape` fails on 
 from __future__ import annotations
 
 import ast
-import contextlib
 from collections import Counter
 from typing import Any
 
-import tensorflow as tf
-
-from distcheck.adapters.probe.taps.whereabouts import is_of_the_user, live
+from distcheck.adapters.probe.stack import is_users_frame, program_frames
+from distcheck.adapters.probe.taps.iterators import has_per_replica_values
 from distcheck.adapters.user_code import scripts
 
 
-def may_touch_parts(result: Any) -> bool:
+def is_possible(result: Any) -> bool:
     """Is called under the script's call of its step, which has returned `result`."""
-    if _has_parts(result):
+    if has_per_replica_values(result):
         return True
-    for frame in filter(is_of_the_user, live()):
+    for frame in filter(is_users_frame, program_frames()):
         uses = _uses_in_loop(frame.f_code.co_filename, frame.f_lineno)
-        if any(uses[name] > 1 and _has_parts(value) for name, value in frame.f_locals.items()):
+        if any(
+            uses[name] > 1 and has_per_replica_values(value)
+            for name, value in frame.f_locals.items()
+        ):
             return True
-    return False
-
-
-def _has_parts(value: Any) -> bool:
-    with contextlib.suppress(TypeError):  # A dictionary's keys may have no order.
-        return any(
-            isinstance(leaf, tf.distribute.DistributedValues) and not isinstance(leaf, tf.Variable)
-            for leaf in tf.nest.flatten(value)
-        )
     return False
 
 
