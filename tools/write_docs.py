@@ -174,8 +174,8 @@ def causes() -> str:
         "# The causes that `equiv` names",
         NOTICE,
         "Each finding of [`distcheck equiv`](equiv.md) begins with its cause, such as "
-        "`update-scale`. To accept one, give `--allow CAUSE`. The *baseline* is the program without "
-        "a strategy, and [the method](equiv-method.md#causes) says how the signs are found.",
+        "`update-scale`. To accept one, give `--allow CAUSE`. The *baseline* is the program "
+        "without a strategy, and [the method](equiv-method.md#causes) says how the signs are found.",
         "The remedies here are the general ones. If distcheck recognises a particular mistake, or "
         "[a fault of Keras](keras.md), the finding has a remedy for that.",
     ]

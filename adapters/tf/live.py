@@ -6,7 +6,6 @@ import contextlib
 import functools
 import inspect
 import logging
-import os
 import platform
 import warnings
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from packaging.version import Version
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.keras_fixes.support import applying
 from distcheck.adapters.keras_fixes.support.names import IN_ENVIRONMENT
+from distcheck.adapters.keras_versions import is_keras_2, legacy_keras_is_requested
 from distcheck.adapters.subjects import builtin, capabilities
 from distcheck.adapters.subjects.ranks import RANK_VARIABLES
 from distcheck.adapters.subjects.subject import GPU_ARITHMETIC, Description, Subject
@@ -136,7 +136,7 @@ def _is_on_gpus(subject: Subject, devices: list[str]) -> bool:
 
 
 def _apply_fixes(names: tuple[str, ...], keras: str) -> None:
-    if keras.startswith("2."):
+    if is_keras_2(keras):
         raise CannotRun(f"--keras-fixes is for Keras 3, and tf.keras is Keras {keras}")
     try:
         applying.apply(*names)
@@ -223,7 +223,8 @@ def _environment(tf: Any) -> dict[str, str]:
     found = {"python": platform.python_version(), "numpy": np.__version__}
     if tf is not None:
         found["tensorflow"] = tf.__version__
-        legacy = os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
         with contextlib.suppress(metadata.PackageNotFoundError):
-            found["keras"] = metadata.version("tf_keras" if legacy else "keras")
+            found["keras"] = metadata.version(
+                "tf_keras" if legacy_keras_is_requested() else "keras"
+            )
     return found

@@ -17,7 +17,7 @@ _MACHINERY = (
     f"{libraries.STANDARD_LIBRARY}.importlib",
     libraries.NO_FILE,
 )
-_CHECKS = "distcheck.conformance.checks"
+OUR_CHECKS = "distcheck.conformance.checks"
 _AUTOGRAPH_API = "tensorflow.python.autograph.impl.api"
 _QUOTED = re.compile(r'File "([^"]+)", line (\d+),?(?: in (.*))?')
 
@@ -53,7 +53,7 @@ def trail(frames: list[Location]) -> list[Location]:
     shown = [
         frame
         for frame in frames
-        if is_in(frame.file, _CHECKS) or not is_in(frame.file, *_MACHINERY)
+        if is_in(frame.file, OUR_CHECKS) or not is_in(frame.file, *_MACHINERY)
     ]
     return [frame for frame in shown[:-1] if not is_in(frame.file, "tensorflow")] + shown[-1:]
 

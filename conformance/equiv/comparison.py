@@ -6,6 +6,7 @@ import contextlib
 from tempfile import gettempdir
 
 from distcheck.adapters.errors import NO_ROOM, CannotRun, SupervisorKilled
+from distcheck.adapters.keras_versions import LEGACY_KERAS_VARIABLE
 from distcheck.conformance.equiv import recurrence
 from distcheck.conformance.equiv.baseline import Baseline, NoStrategy
 from distcheck.conformance.equiv.explainer import Explainer, FollowUp, StrategyExplainer
@@ -80,7 +81,7 @@ class Comparison:
             with contextlib.nullcontext(given) if given else Pool(environment) as pool:
                 self._compare_and_follow_up(pool)
         except NeedsKeras2:
-            with Pool(environment | {"TF_USE_LEGACY_KERAS": "1"}) as pool:
+            with Pool(environment | {LEGACY_KERAS_VARIABLE: "1"}) as pool:
                 self._compare_and_follow_up(pool)
 
     def _compare_and_follow_up(self, pool: Pool) -> None:

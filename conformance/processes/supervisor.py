@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from distcheck.adapters.errors import NO_ROOM, CannotRun, SupervisorKilled
+from distcheck.adapters.keras_versions import LEGACY_KERAS_VARIABLE
 from distcheck.adapters.message import Message
 from distcheck.adapters.tf import gpus
 from distcheck.adapters.user_code.address import Address
@@ -29,7 +30,7 @@ from distcheck.conformance.processes.messages import ConfigureSupervisor, FindPo
 _LEAST_ROOM = 1 << 20
 _ENDING_SECONDS = 1.0
 _DEFAULTS = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", **gpus.VARIABLES}
-_PASSED_ON = ("TF_USE_LEGACY_KERAS",)
+_PASSED_ON = (LEGACY_KERAS_VARIABLE,)
 
 
 class Supervisor:

@@ -30,7 +30,6 @@ from distcheck.reports.suite.model import Raised
 
 _MAX_FRAMES = 6
 _MAX_MESSAGE = 4000
-_OUR_CHECKS = tuple(f"{Path(__file__).parents[1] / name}/" for name in ("checks", "suite"))
 
 
 class RealCluster(ClusterAccess):
@@ -136,7 +135,11 @@ def _wrong_kind(error: AttributeError, t: Trial) -> str:
     stack = zip(traceback.walk_tb(error.__traceback__), frames.of_error(error), strict=True)
     asker = [location for (frame, _), location in stack if not _serves_a_lookup(frame)][-1]
     of_the_strategy = error.obj is t.strategy or error.obj is getattr(t.strategy, "extended", t)
-    if error.name and asker.file.startswith(_OUR_CHECKS) and not of_the_strategy:
+    if (
+        error.name
+        and frames.is_in(asker.file, frames.OUR_CHECKS, "distcheck.conformance.suite")
+        and not of_the_strategy
+    ):
         return wrong_kind(error.obj, error.name)
     return ""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import re
 import sys
 import warnings
@@ -12,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack
 from distcheck.adapters.keras_fixes.support import necessity
 from distcheck.adapters.keras_fixes.support.fix import OLDEST, Fix
 from distcheck.adapters.keras_fixes.support.names import NAMES, spelled
+from distcheck.adapters.keras_versions import legacy_keras_is_requested
 
 _asked: list[list[Fix]] = []
 """What each call of `apply` chose, until its `with` block ends."""
@@ -91,7 +91,7 @@ def _supported_version() -> str:
         raise RuntimeError(
             f"distcheck's Keras fixes are for TensorFlow, and Keras's backend is {backend}."
         )
-    if os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True"):
+    if legacy_keras_is_requested():
         message = "TF_USE_LEGACY_KERAS makes tf.keras Keras 2, which the fixes do not change."
         warnings.warn(message, stacklevel=3)
     return str(keras.__version__)

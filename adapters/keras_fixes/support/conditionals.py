@@ -14,8 +14,9 @@ import tensorflow as tf
 from keras.optimizers import Optimizer
 from keras.src.optimizers import base_optimizer
 
-from distcheck.adapters.keras_fixes.support.fix import Fix, Patch
+from distcheck.adapters.keras_fixes.support.fix import Fix
 from distcheck.adapters.keras_fixes.support.replicas import setting
+from distcheck.adapters.patches import Patch
 
 _OPS = getattr(base_optimizer, "ops", None) or base_optimizer.backend.ops  # It moved in 3.16.
 _TOGETHER = ContextVar("together", default=False)

@@ -10,9 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from distcheck.adapters.patches import Patch, Patches, Wrapper
-
-__all__ = ["OLDEST", "Fix", "Patch", "Patches"]
+from distcheck.adapters.patches import Patches, Wrapper
 
 OLDEST = (3, 8, 0)
 """Before this release, Keras did not divide any loss by the replica count."""

@@ -13,9 +13,10 @@ from typing import Any
 import tensorflow as tf
 from keras.optimizers import Optimizer
 
-from distcheck.adapters.keras_fixes.support.fix import Fix, Patches
+from distcheck.adapters.keras_fixes.support.fix import Fix
 from distcheck.adapters.keras_fixes.support.pretending import is_a_sum
 from distcheck.adapters.keras_fixes.support.replicas import on_one_of_several, setting, total
+from distcheck.adapters.patches import Patches
 
 
 @dataclass

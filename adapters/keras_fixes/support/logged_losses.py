@@ -10,7 +10,6 @@ import tensorflow as tf
 from keras.src.losses import loss as loss_module
 from keras.src.trainers.compile_utils import CompileLoss
 
-from distcheck.adapters.keras_fixes.support.fix import Patches
 from distcheck.adapters.keras_fixes.support.gathering import gather
 from distcheck.adapters.keras_fixes.support.replicas import (
     can_meet,
@@ -19,6 +18,7 @@ from distcheck.adapters.keras_fixes.support.replicas import (
     replica_count,
     setting,
 )
+from distcheck.adapters.patches import Patches
 
 PATCHES = Patches()
 _FIX = "losses"

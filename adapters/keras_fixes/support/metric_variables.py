@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from distcheck.adapters.keras_fixes.support.fix import Patches
+from distcheck.adapters.patches import Patches
 
 PATCHES = Patches()
 _MARK = "_distcheck_is_of_a_metric"

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 
 from distcheck.adapters.keras_fixes.support import metric_variables
-from distcheck.adapters.keras_fixes.support.fix import Patch
+from distcheck.adapters.patches import Patch
 
 _in_place = ExitStack()
 

@@ -8,7 +8,6 @@ the code has already had its effects, when it ran on the replica's own rows.
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,12 +17,12 @@ import keras
 import tensorflow as tf
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
+from distcheck.adapters.assignments import ASSIGNMENT_METHODS
 from distcheck.adapters.keras_fixes.support import metric_variables
-from distcheck.adapters.keras_fixes.support.fix import Patches
 from distcheck.adapters.keras_fixes.support.replicas import IS_PRETENDING, setting
+from distcheck.adapters.patches import Patches
 
 PATCHES = Patches(metric_variables.PATCHES)
-_ASSIGNMENTS = [name for name in vars(BaseResourceVariable) if re.match("assign|scatter_", name)]
 
 
 class CannotRepeat(Exception):
@@ -127,5 +126,5 @@ def _assign(original: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
     return original(variable, *args, **kwargs)
 
 
-for _name in _ASSIGNMENTS:
+for _name in ASSIGNMENT_METHODS:
     PATCHES.around(BaseResourceVariable, _name)(_assign)

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from distcheck.adapters.assignments import ASSIGNMENT_METHODS
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe.protocol import LoopStart
 from distcheck.adapters.probe.taps.iterators import DataSource, sources_in
-from distcheck.adapters.probe.taps.variables import ASSIGNMENT_METHODS
 from distcheck.adapters.user_code import scripts
 from distcheck.adapters.user_code.frames import is_users
 from distcheck.adapters.user_code.location import Location

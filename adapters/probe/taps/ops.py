@@ -24,6 +24,7 @@ from tensorflow.python.framework import op_callbacks
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 from tensorflow.python.util import nest
 
+from distcheck.adapters.assignments import ASSIGNMENT_METHODS
 from distcheck.adapters.keras_versions import KERAS_PACKAGES, is_keras_2
 from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.archive import Array
@@ -40,7 +41,7 @@ from distcheck.adapters.probe.taps.patching import (
     install,
 )
 from distcheck.adapters.probe.taps.program_state import ProgramState, enters_run
-from distcheck.adapters.probe.taps.variables import ASSIGNMENT_METHODS, VariableTap
+from distcheck.adapters.probe.taps.variables import VariableTap
 from distcheck.adapters.user_code.libraries import is_within, is_within_keras
 
 _READS = ("ReadVariableOp", "ResourceGather")
@@ -94,7 +95,8 @@ class OpTap(Tap):
     def _assignment_patches(self) -> Iterator[SubclassPatch]:
         for base in (BaseResourceVariable, DistributedVariable):
             for name in ASSIGNMENT_METHODS:
-                yield SubclassPatch(base, name, self._write)
+                if hasattr(base, name):  # A distributed variable lacks the rarest ones.
+                    yield SubclassPatch(base, name, self._write)
 
     def keras_patches(self, keras: Any) -> Declarations:
         has_pairs = is_keras_2(keras.__version__)

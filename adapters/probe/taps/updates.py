@@ -8,11 +8,12 @@ import tensorflow as tf
 from tensorflow.python.ops import gradients_util
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, ResourceVariable
 
+from distcheck.adapters.assignments import ASSIGNMENT_METHODS
 from distcheck.adapters.patches import Patch
 from distcheck.adapters.probe.taps.keras_layout import update_methods
 from distcheck.adapters.probe.taps.patching import Declarations, Tap
 from distcheck.adapters.probe.taps.program_state import ProgramState
-from distcheck.adapters.probe.taps.variables import ASSIGNMENT_METHODS, TrackedVariable, VariableTap
+from distcheck.adapters.probe.taps.variables import TrackedVariable, VariableTap
 
 
 class UpdateListener(Protocol):

@@ -32,16 +32,6 @@ from distcheck.adapters.user_code.frames import calling_line
 from distcheck.adapters.user_code.libraries import is_within
 from distcheck.adapters.user_code.location import Location
 
-ASSIGNMENT_METHODS = (
-    "assign",
-    "assign_add",
-    "assign_sub",
-    "scatter_add",
-    "scatter_nd_sub",
-    "scatter_sub",
-    "scatter_update",
-)
-"""The methods with which a program changes a variable."""
 _RANDOM_STATES = ("seed_generator_state", "StateVar")
 _COPIES_A_VARIABLE = FunctionSet(ResourceVariable.__deepcopy__, DistributedVariable.__deepcopy__)
 

@@ -54,13 +54,13 @@ def _is_in_force(deviation: Deviation, sides: LoadedSides) -> bool:
 
 def _shows(sign: DeviationSign, diagnosis: Diagnosis, conditions: set[Condition]) -> bool:
     measurement, difference = diagnosis.measurement, diagnosis.difference
-    traits = measurement.error.reply.clues.traits if isinstance(measurement, Failure) else set()
+    traits = measurement.error.reply.clues.traits if isinstance(measurement, Failure) else []
     if sign.causes and diagnosis.cause.id not in sign.causes:
         return False
     if sign.quantities and not (difference and difference.kind in sign.quantities):
         return False
     return (
-        traits.issuperset(sign.traits)
+        all(trait in traits for trait in sign.traits)
         and conditions.issuperset(sign.conditions)
         and all(fact in diagnosis.sides.facts for fact in sign.facts)
     )

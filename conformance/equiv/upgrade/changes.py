@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from distcheck.adapters.keras_versions import is_keras_2
 from distcheck.adapters.probe.archive import Archive
 from distcheck.adapters.probe.protocol import LOGGED, Component, Inspect, Inspected, Kind, Setting
 from distcheck.adapters.user_code.location import Location
@@ -48,8 +49,8 @@ class Changes:
 
     def __init__(self, experiment: Experiment) -> None:
         sides, self._experiment = experiment.sides, experiment
-        majors = {side.observed.keras.partition(".")[0] for side in (sides.baseline, sides.subject)}
-        self._keras_differs = len(majors) > 1
+        old_keras, new_keras = sides.baseline.observed.keras, sides.subject.observed.keras
+        self._keras_differs = is_keras_2(old_keras) != is_keras_2(new_keras)
         # The calls of several replicas would be mixed up. One replica is asked later.
         self._old, before = self._inspect(sides.baseline, stepping=sides.replicas == 1)
         self._new, now = self._inspect(sides.subject, stepping=sides.replicas == 1)

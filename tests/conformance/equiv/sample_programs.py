@@ -1,16 +1,17 @@
 """Finds the programs in `tests/support/programs`, with what their decorators expect of them."""
 
 import ast
-import os
 import runpy
 from importlib import metadata
 from typing import Any, NamedTuple
 
 from helpers import SUPPORT
 
+from distcheck.adapters.keras_versions import is_keras_2, legacy_keras_is_requested
+
 PROGRAMS = SUPPORT / "programs"
-KERAS_2 = "TF_USE_LEGACY_KERAS" in os.environ or any(
-    keras.version < "3" for keras in metadata.distributions(name="keras")
+KERAS_2 = legacy_keras_is_requested() or any(
+    is_keras_2(keras.version) for keras in metadata.distributions(name="keras")
 )
 _DECORATORS = runpy.run_path(str(PROGRAMS / "expected.py"))
 
