@@ -165,7 +165,9 @@ def _cause(cause: Cause) -> list[str]:
     if cause.remedy:
         parts.append(_remedy("*Remedy:*", cause.remedy.text))
     if cause.remedy and cause.remedy.under_keras:
-        parts.append(_remedy("*If Keras makes the step:*", cause.remedy.under_keras))
+        parts.append(
+            _remedy("*With `fit` and its built-in `train_step`:*", cause.remedy.under_keras)
+        )
     return parts
 
 
@@ -175,7 +177,8 @@ def causes() -> str:
         NOTICE,
         "Each finding of [`distcheck equiv`](equiv.md) begins with its cause, such as "
         "`update-scale`. To accept one, give `--allow CAUSE`. The *baseline* is the program "
-        "without a strategy, and [the method](equiv-method.md#causes) says how the signs are found.",
+        "without a strategy, and [the method](equiv-method.md#causes) says how the signs are "
+        "found.",
         "The remedies here are the general ones. If distcheck recognises a particular mistake, or "
         "[a fault of Keras](keras.md), the finding has a remedy for that.",
     ]

@@ -15,7 +15,7 @@ from distcheck.adapters.errors import BadProgram, suggest
 from distcheck.adapters.probe.drivers import function
 from distcheck.adapters.probe.finders.fits import FitFinder
 from distcheck.adapters.probe.finders.loops import LoopFinder
-from distcheck.adapters.probe.protocol import Load
+from distcheck.adapters.probe.protocol import LoadProgram
 from distcheck.adapters.probe.stages import Stages
 from distcheck.adapters.probe.taps.patching import install
 from distcheck.adapters.user_code import expressions, scripts
@@ -51,7 +51,7 @@ def run(stages: Stages) -> None:
     stages.location = Location(load.file, len(scripts.lines(load.file)))
 
 
-def _function(load: Load) -> Any:
+def _function(load: LoadProgram) -> Any:
     if load.pickled:
         return pickle.loads(Path(load.pickled).read_bytes())
     name, module = load.name, Address(load.file, "").module()

@@ -257,7 +257,7 @@ class LoopStart(BaseModel):
     """If the step is some statements, and no single call: the line of its first update."""
 
 
-class Load(Message):
+class LoadProgram(Message):
     """The request to run the program up to a stage, which is a `fit` or a training loop."""
 
     file: str
@@ -372,7 +372,7 @@ class TraceInference(Message):
     batch: ShardedBatch
 
 
-class Variable(BaseModel):
+class VariableInfo(BaseModel):
     """The description of a variable of the program."""
 
     label: str
@@ -404,7 +404,7 @@ class Variable(BaseModel):
 class WarmedUp(Reply):
     """The variables and the learning-rate schedules that a first step has shown."""
 
-    variables: dict[str, Variable]
+    variables: dict[str, VariableInfo]
     """By a key that is the same on both sides."""
     schedules: list[list[float]] = []
     """The rates that each learning-rate schedule gives at some fixed steps."""

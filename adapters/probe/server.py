@@ -32,7 +32,7 @@ class Probe:
         self._taps, self._rank = Taps(settings, rank), rank
         self._had_legacy_keras = legacy_keras_is_requested()
 
-    def serve(self, strategy: Any, load: protocol.Load, ask: Ask) -> NoReturn:
+    def serve(self, strategy: Any, load: protocol.LoadProgram, ask: Ask) -> NoReturn:
         self._ask = ask
         self._stages = stages = Stages(strategy, self._taps, load, self._take_over)
         try:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from distcheck.adapters.errors import BadProgram
 from distcheck.adapters.probe import blame
 from distcheck.adapters.probe.drivers.driver import Driver
-from distcheck.adapters.probe.protocol import Load
+from distcheck.adapters.probe.protocol import LoadProgram
 from distcheck.adapters.probe.taps.installed import Taps
 from distcheck.adapters.user_code.frames import calling_line
 from distcheck.adapters.user_code.location import Location
@@ -22,7 +22,7 @@ might save or upload."""
 class Stages:
     """The state of the search for the wanted stage, which the finders share."""
 
-    def __init__(self, strategy: Any, taps: Taps, load: Load, take_over: TakeOver) -> None:
+    def __init__(self, strategy: Any, taps: Taps, load: LoadProgram, take_over: TakeOver) -> None:
         self.strategy, self.taps, self.load, self._take_over = strategy, taps, load, take_over
         self.location = Location(load.file)
         """The user's line to name when a fault has none of its own."""

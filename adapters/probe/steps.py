@@ -111,8 +111,8 @@ class StepRunner:
                 self._driver.run(action, self._dataset(request.batch))
         return protocol.Reply()
 
-    def _describe(self, tracked: TrackedVariable) -> protocol.Variable:
-        return protocol.Variable(
+    def _describe(self, tracked: TrackedVariable) -> protocol.VariableInfo:
+        return protocol.VariableInfo(
             label=tracked.label,
             name=tracked.name,
             kind=tracked.kind,

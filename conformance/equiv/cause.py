@@ -1,4 +1,4 @@
-"""The record that holds all that is known of one cause. `causes/` has a file for each."""
+"""The record of a cause. `causes/` has a file for each, and CONTRIBUTING.md says how to add one."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from distcheck.conformance.equiv.diagnose.signs import Sign, Signs
+    from distcheck.conformance.equiv.diagnose.signs import Investigation, Sign
     from distcheck.conformance.equiv.measure.measurements import Measurement
     from distcheck.conformance.equiv.results import Culprit, Diagnosis
 
@@ -18,16 +18,16 @@ class Remedy:
 
     text: str
     under_keras: str = ""
-    """Other words for a program that leaves the step to Keras, and so has no place for `text`."""
+    """Takes the place of `text` for `model.fit` with Keras's built-in `train_step`."""
 
 
 @dataclass(frozen=True)
 class Match:
-    """A cause's answer that it explains a sign."""
+    """The evidence that a cause returns when it explains a sign."""
 
     evidence: list[str] = field(default_factory=list)
     title: str = ""
-    """Is given if more can be said than the cause's own title says."""
+    """Overrides the cause's title."""
     factor: float = 1.0
     """The subject's value over the baseline's, if the fault is a wrong factor."""
 
@@ -43,16 +43,16 @@ class Cause:
     """For the manual's page of causes."""
 
     # How it is recognised.
-    explains: Mapping[Sign, Callable[[Signs], Match | None]] = field(default_factory=dict)
-    """If a step's difference shows one of these signs, the function says whether this is why."""
+    explains: Mapping[Sign, Callable[[Investigation], Match | None]] = field(default_factory=dict)
+    """The signs (`diagnose/signs.py`) that it can explain. A function returns None to decline."""
     is_catch_all: bool = False
     """Whether it is asked about a sign only after all other causes have declined."""
     detect: Callable[[Measurement], Diagnosis | None] | None = None
     """For a fault that is no difference in a step. It is shown every measurement."""
     may_be_a_partial_batch: bool = False
-    """Whether the size of the batch is to blame instead, if it shows on a partial batch alone."""
+    """If so, and full batches agree, `uneven-batch` or `empty-replica` is reported instead."""
     is_a_fault_in_returned_values: bool = False
-    """A step may return what is meant to be local, so most causes are no fault in such a value."""
+    """Whether it counts in what a step returns. Most do not, as that may be meant to be local."""
 
     # Where it is, and what to do.
     locate: Callable[[Diagnosis], Culprit] | None = None
@@ -64,10 +64,12 @@ class Cause:
     is_of_upgrades: bool = False
     """Whether only `--against` finds it."""
     follows_from: tuple[Cause, ...] = ()
-    """The faults in training that also make a logged value differ in this way."""
+    """If training has one of these faults, a logged value with this cause joins that finding."""
     follows_from_any: bool = False
-    affects_logs: bool = True
+    """Whether it joins the finding of any cause that has `explains_wrong_logs`."""
+    explains_wrong_logs: bool = True
     """Whether a logged value that differs in no known way may be put down to this fault."""
     hides_smaller_faults: bool = True
+    """Whether, if it is allowed, the verdict must say that a much smaller fault could be missed."""
     hides_uneven_batches: bool = False
-    """These two say what the verdict does not cover if the cause is allowed."""
+    """Whether, if it is allowed, the verdict must say that uneven batches were not judged."""

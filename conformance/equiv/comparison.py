@@ -62,7 +62,7 @@ class Comparison:
         return report
 
     def run_or_interrupt(self, pool: Pool | None = None) -> Equivalence:
-        """Is for a comparison inside something larger, which Ctrl-C must end too."""
+        """Like `run`, but passes Ctrl-C on, for a comparison inside something larger."""
         report = self.run(pool)
         if self.was_interrupted:
             raise KeyboardInterrupt

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from distcheck.conformance.equiv.causes import all_causes
@@ -18,7 +18,7 @@ from distcheck.reports.equiv.model import Equivalence
 
 
 class FollowUp(NamedTuple):
-    """A comparison that has been through all its stages, and the means to make further ones."""
+    """What `Explainer.follow_up` is given: a finished comparison, and the means to make more."""
 
     request: Request
     writer: ReportWriter
@@ -30,7 +30,7 @@ class FollowUp(NamedTuple):
 class Explainer(Protocol):
     """A way of naming causes and remedies."""
 
-    def diagnose(self, measurement: Measurement) -> list[Diagnosis]: ...
+    def diagnose(self, measurement: Measurement) -> Iterable[Diagnosis]: ...
 
     def remedy(self, diagnosis: Diagnosis, culprit: Culprit) -> Advice: ...
 
@@ -41,7 +41,7 @@ class Explainer(Protocol):
 class StrategyExplainer:
     """The ordinary explainer, which knows the records in `causes/`."""
 
-    def diagnose(self, measurement: Measurement) -> list[Diagnosis]:
+    def diagnose(self, measurement: Measurement) -> Iterable[Diagnosis]:
         return diagnose(measurement, all_causes())
 
     def remedy(self, diagnosis: Diagnosis, culprit: Culprit) -> Advice:

@@ -3,35 +3,45 @@
 A *stage* is a `fit` or a training loop. The program runs twice, each time in worker processes of
 its own: under the strategy, as the *subject*, and without one, as the *baseline*. These are the two
 *sides*. In each, the probe (`adapters/probe`) stops the program at the stage, and then takes
-whatever step it is asked for. All judging is done here, in five phases that return values:
+whatever step it is asked for. All judging is done here, in five phases:
 
     setup/      set_up     both sides, with equal variables and the same batches
     measure/    measure    what differs beyond noise, step by step
-    diagnose/   diagnose   the cause of each difference, from the step with its rows regrouped
+    diagnose/   diagnose   the cause of each difference. The step is taken again with its rows
+                           sharded differently, to look for *signs* such as "off by one factor".
     locate/     locate     the user's expression that is at fault
     remedy/     remedy     what to change
 
+Each returns values, and none writes the report. What they share is the running training
+(`measure/training.py`), and the present step, which they can repeat (`measure/experiment.py`).
+
 Around them:
 
-    causes/         One file for each cause: its sign, its line and its remedy. See `cause.py`.
-    results.py      What the last three phases return. `measure/measurements.py` has the second's.
-    report/         The one writer of the report, which also merges sightings of the same fault.
+    causes/         One file for each cause, with its signs, its line and its remedy.
+    cause.py        The fields of such a record.
+    results.py      What the phases return, with the words for it.
+    report/         The one writer of the report. It merges repeated sights of the same fault.
     stages.py       The loop that finds each stage, and gives it to the pipeline.
     comparison.py   The way in. It repeats that loop after a mishap, and comes to the verdict.
-    baseline.py, explainer.py
-                    The two parts that can be replaced. `upgrade/` has those of `--against`.
+    baseline.py     What the subject is compared with.
+    explainer.py    How differences get their causes and remedies.
+    upgrade/        Another baseline and another explainer, for `--against`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from distcheck.conformance.equiv.baseline import Baseline
 from distcheck.conformance.equiv.explainer import Explainer
 from distcheck.conformance.equiv.locate import locate
-from distcheck.conformance.equiv.measure import Plan, growth, measure, measure_failed_set_up
-from distcheck.conformance.equiv.measure.measurements import Measurement
+from distcheck.conformance.equiv.measure import (
+    MeasuringPlan,
+    growth,
+    measure,
+    measure_failed_set_up,
+)
+from distcheck.conformance.equiv.measure.measurements import Measurement, Measurements
 from distcheck.conformance.equiv.measure.proof import require_proof
 from distcheck.conformance.equiv.measure.training import Training
 from distcheck.conformance.equiv.progress import Progress
@@ -40,6 +50,7 @@ from distcheck.conformance.equiv.report.writer import ReportWriter
 from distcheck.conformance.equiv.request import Request
 from distcheck.conformance.equiv.results import Culprit
 from distcheck.conformance.equiv.setup.loader import Loader
+from distcheck.conformance.equiv.setup.side import SideFailed
 from distcheck.conformance.equiv.setup.sides import SetUpFailure, Sides
 
 
@@ -54,7 +65,7 @@ class Pipeline:
     progress: Progress
 
     def compare_stage(self, loader: Loader) -> None:
-        """Raises NoVerdict if, even without a finding, the stage is not shown to be the same."""
+        """Runs the five phases on one stage. Raises NoVerdict if equivalence cannot be shown."""
         self.writer.begin_stage(loader.stage)
         sides = self.baseline.set_up(loader)
         if isinstance(sides, SetUpFailure):
@@ -67,7 +78,7 @@ class Pipeline:
 
     def compare_steps(self, sides: Sides) -> None:
         training = Training(sides, self.request.seed)
-        plan = Plan(
+        plan = MeasuringPlan(
             first_steps=self.request.steps,
             review=self.baseline.review,
             is_explained=self.writer.stage.is_explained,
@@ -79,26 +90,35 @@ class Pipeline:
         finally:
             self.writer.end_stage(training.sides, training.finest_threshold)
 
-    def explain(self, measurements: Iterable[Measurement]) -> None:
+    def explain(self, measurements: Measurements) -> None:
         """Each measurement is explained before the next is made, while its step can be repeated."""
-        for measurement in measurements:
-            self.writer.add_measurement(measurement)
-            diagnoses = self.explainer.diagnose(measurement)
-            for diagnosis in diagnoses:
-                culprit = Culprit()
-                try:
-                    if self.writer.stage.needs_culprit(diagnosis):
-                        culprit = locate(diagnosis)
-                finally:  # The finding stands, whatever ends the search for its line.
-                    advice = self.explainer.remedy(diagnosis, culprit)
-                    self.writer.add_diagnosis(diagnosis, culprit, advice)
-            self.writer.end_measurement(measurement, diagnoses)
+        measurement = next(measurements, None)
+        while measurement:
+            try:
+                self._explain_one(measurement)
+            except SideFailed as error:  # Measuring knows whether that is a finding, and what next.
+                measurement = measurements.throw(error)
+            else:
+                measurement = next(measurements, None)
+
+    def _explain_one(self, measurement: Measurement) -> None:
+        self.writer.add_measurement(measurement)
+        for diagnosis in self.explainer.diagnose(measurement):
+            culprit = Culprit()
+            try:
+                if self.writer.stage.needs_culprit(diagnosis):
+                    culprit = locate(diagnosis)
+            finally:  # The finding stands, whatever ends the search for its line.
+                advice = self.explainer.remedy(diagnosis, culprit)
+                self.writer.add_diagnosis(diagnosis, culprit, advice)
+        self.writer.end_measurement(measurement)
 
     def _require_a_verdict(self, training: Training) -> None:
-        """Findings count only if the comparison was fair, and agreement only if it proves much."""
-        findings = [fault.finding for fault in self.writer.stage.without_warnings]
-        if findings and (reason := growth.unfollowed_divisor(training)):
-            self.writer.withdraw(findings)
+        """Raises NoVerdict if the comparison was unfair, or too weak to show equivalence."""
+        faults = self.writer.stage.without_warnings
+        in_steps = [fault.finding for fault in faults if fault.is_a_difference_in_steps]
+        if in_steps and (reason := growth.unfollowed_divisor(training)):
+            self.writer.withdraw(in_steps)
             raise reason
-        if not any(map(is_a_failure, findings)):
+        if not any(is_a_failure(fault.finding) for fault in faults):
             require_proof(training)

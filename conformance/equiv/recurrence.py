@@ -22,11 +22,13 @@ def is_same(one: Finding, other: Finding) -> bool:
 def isolated_failures(first: list[Finding], second: list[Finding]) -> list[Finding]:
     """Returns the failures that only one of two attempts has had."""
     failures = [list(filter(is_a_failure, attempt)) for attempt in (first, second)]
-    in_both = set(map(_occasion, failures[0])) & set(map(_occasion, failures[1]))
-    return [failure for each in failures for failure in each if _occasion(failure) not in in_both]
+    in_both = set(map(_failure_key, failures[0])) & set(map(_failure_key, failures[1]))
+    return [
+        failure for each in failures for failure in each if _failure_key(failure) not in in_both
+    ]
 
 
-def _occasion(failure: Finding) -> tuple[int, int | None, str]:
+def _failure_key(failure: Finding) -> tuple[int, int | None, str]:
     """In a cluster, one fault can show as an exception this time and as a crash the next."""
     return failure.stage, failure.step, failure.affects
 

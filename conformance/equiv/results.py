@@ -1,4 +1,17 @@
-"""The values that diagnosing, locating and choosing a remedy return."""
+"""The values that diagnosing, locating and choosing a remedy return.
+
+From a number to the report, the words are:
+
+    quantity     One value that a step gives, such as a gradient. Both sides have one *key* for it.
+    gap          How far the sides are apart in a quantity (`measure/rounding.py`).
+    suspect      A quantity whose gap is larger than its noise.
+    measurement  One look at both sides, with the suspects that were confirmed (`measurements.py`).
+    difference   Confirmed suspects that belong together, and so have one cause.
+    diagnosis    A cause for a difference, with the evidence.
+    culprit      The user's expression that is at fault.
+    advice       The remedy that was chosen, which reports show as "Fix".
+    finding      All of that in the report, once for each fault, however often it was diagnosed.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +29,7 @@ from distcheck.reports.equiv.model import Affects, RemedyTrial
 
 
 @dataclass(frozen=True)
-class Difference:
+class StepDifference:
     """Some quantities of a step that differ together, such as one optimizer's gradients."""
 
     experiment: Experiment
@@ -46,8 +59,9 @@ class Culprit:
     remark: str = ""
     """What goes wrong there."""
     remedy: Remedy | None = None
+    """Overrides the cause's remedy, if the expression shows a particular mistake."""
     title: str = ""
-    """These two are given if the expression shows a particular mistake, with words of its own."""
+    """Overrides the cause's title likewise."""
     others: tuple[Location, ...] = ()
     """Where the same goes wrong too."""
     hint: str = ""
@@ -64,7 +78,7 @@ class Culprit:
         return bool(self.location)
 
 
-class Tried(NamedTuple):
+class TriedRemedy(NamedTuple):
     """What came of trying a remedy, as data and as a sentence."""
 
     trial: RemedyTrial
@@ -88,17 +102,17 @@ class Diagnosis:
     measurement: Measurement
     evidence: list[str]
     title: str = ""
-    """Is given if more can be said than the cause's own title says."""
+    """Overrides the cause's title."""
     affects: Affects = "training"
     names: list[str] = field(default_factory=list)
     """Of the variables and logged values in which it shows."""
     effect: float | None = None
-    """The relative difference, times the part of all steps that have it."""
-    difference: Difference | None = None
+    """The relative difference, times the fraction of all steps that have it."""
+    difference: StepDifference | None = None
     culprit: Culprit | None = None
-    """Is given if recognising the cause has already shown its line."""
+    """Takes the place of the cause's `locate`, if detecting the cause has shown its line."""
     same_fault: SameFault = SameFault.IF_SAME_CAUSE
-    tried: Tried | None = None
+    tried: TriedRemedy | None = None
     changed: str = ""
     """With `--against`: what is known to have changed."""
 

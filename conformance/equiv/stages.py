@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 
 from distcheck.adapters.probe.protocol import Ended, Fact
 from distcheck.adapters.user_code import scripts
 from distcheck.adapters.user_code.location import Location
-from distcheck.conformance.equiv.measure.measurements import Failure, Measurement
+from distcheck.conformance.equiv.measure.measurements import Failure, Measurement, Measurements
 from distcheck.conformance.equiv.no_verdict import NoVerdict
 from distcheck.conformance.equiv.pipeline import Pipeline
 from distcheck.conformance.equiv.recurrence import is_a_failure
@@ -107,7 +106,7 @@ class StageLoop:
                 return [Location(file, line) for line in sorted(lines) if line > max(reached)]
         return []
 
-    def _rest_of_the_loop(self) -> Iterator[Measurement]:
+    def _rest_of_the_loop(self) -> Measurements:
         """Tries the Python around the last step, which has been seen to run without a strategy."""
         loader = self._done[-1]
         sides = loader.loaded_sides()

@@ -86,7 +86,7 @@ def _be_a_side(job: BringUp, settings: protocol.Settings, channel: Channel) -> N
 
     probe = Probe(settings, job.task[1])
     live = bring_up(job.subject)
-    load = channel.ask(Ready(description=live.description), protocol.Load)
+    load = channel.ask(Ready(description=live.description), protocol.LoadProgram)
     probe.serve(live.strategy, load, lambda reply: channel.ask(reply, Message))
 
 

@@ -29,8 +29,15 @@ def table(rows: list[tuple[str, str]]) -> list[str]:
 
 def shorten(items: Sequence[Item], most: int) -> tuple[Sequence[Item], Sequence[Item]]:
     """Returns those to show, and the rest. That is never one item, which is as short as a count."""
-    most += len(items) == most + 1
+    if len(items) == most + 1:
+        return items, items[:0]
     return items[:most], items[most:]
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """Lists the first names, and says how many more there are."""
+    shown, rest = shorten(names, most)
+    return f"{', '.join(shown)} and {len(rest)} more" if rest else ", ".join(shown)
 
 
 def spans(text: str) -> list[tuple[str, bool]]:

@@ -54,7 +54,7 @@ class _Plot:
     def caption(self, otherwise: str) -> str:
         count, differing = len(self.rows), self.differing
         unit = self.unit if count > 1 else self.unit[:-1]
-        result = f"{differing:,} of {count:,} {unit} differ{'s' * (differing == 1)}"
+        result = f"{differing:,} of {count:,} {unit} {'differs' if differing == 1 else 'differ'}"
         words = ", ".join(filter(None, [self.detail, result if differing else otherwise]))
         return words[:1].upper() + words[1:]
 
@@ -107,7 +107,7 @@ def _listing(finding: Finding) -> list[tuple[int, Excerpt]]:
 
 def _name(step: Step) -> str:
     action = "Step" if step.action == "train" else step.action.capitalize()
-    return f"{action} {step.step}{'*' * step.synchronised}"
+    return f"{action} {step.step}*" if step.synchronised else f"{action} {step.step}"
 
 
 def _title(steps: list[Step], series: str) -> str:

@@ -104,7 +104,7 @@ class NumpySide(Side):
         return protocol.DataRead(streams={"train": protocol.DataPass(sizes=sizes, saved=saved)})
 
     def _warm_up(self, request):
-        variables = {KERNEL: protocol.Variable(label="kernel", name="kernel", kind=Kind.WEIGHT)}
+        variables = {KERNEL: protocol.VariableInfo(label="kernel", name="kernel", kind=Kind.WEIGHT)}
         values = {KERNEL: [np.float32([0.5, -1, 2, 0.3])]}
         for key, (variable, value) in self._program.variables(self._replicas).items():
             variables[key], values[key] = variable, [np.float32(value)]
@@ -166,7 +166,7 @@ class NumpyLauncher:
         self.description = Description("mirrored", len(batches[0]), "", [], [], environment)
 
     def baseline_load(self, stage):
-        return protocol.Load(file=FILE, stage=stage)
+        return protocol.LoadProgram(file=FILE, stage=stage)
 
     def load(self, load):
         program = self._make_program()

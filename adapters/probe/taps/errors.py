@@ -29,7 +29,7 @@ _RANDOM_LAYERS = (
 
 
 class ErrorTap(Tap):
-    """The tap that marks exceptions with their traits."""
+    """The tap that marks an exception with what it is about, such as the wrong scope."""
 
     def patches(self) -> Declarations:
         wrong_scope = _marking(Trait.WRONG_SCOPE)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from distcheck.adapters.probe.protocol import Load, Settings
+from distcheck.adapters.probe.protocol import LoadProgram, Settings
 from distcheck.adapters.probe.taps import trackers
 from distcheck.adapters.probe.taps.arithmetic import ArithmeticTap
 from distcheck.adapters.probe.taps.batch_norm import BatchNormTap
@@ -63,7 +63,7 @@ class Taps:
         self._early.append(tap)
         return tap
 
-    def attach(self, strategy: Any, load: Load) -> None:
+    def attach(self, strategy: Any, load: LoadProgram) -> None:
         """Installs the patches that need the strategy, once it is up."""
         program = self.program
         self.one_device = tf.distribute.OneDeviceStrategy("/cpu:0")  # Later, none can be made.

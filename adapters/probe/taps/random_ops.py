@@ -236,8 +236,10 @@ class RandomOpTap(Tap):
 
     def _number_devices(self) -> None:
         """Gives every device a variable of one name, which holds the device's number."""
+        if self._devices:
+            return
         with context.eager_mode():
-            for device in [] if self._devices else tf.config.list_logical_devices():
+            for device in tf.config.list_logical_devices():
                 with tf.device(device.name):
                     handle = tf.raw_ops.VarHandleOp(**_DEVICE_NUMBER)
                     tf.raw_ops.AssignVariableOp(resource=handle, value=len(self._devices))

@@ -12,10 +12,10 @@ from distcheck.conformance.equiv.measure.measurements import (
     BatchNormMeasurement,
     Measurement,
 )
-from distcheck.conformance.equiv.results import Culprit, Diagnosis, Tried
+from distcheck.conformance.equiv.results import Culprit, Diagnosis, TriedRemedy
 from distcheck.reports.equiv.model import RemedyTrial
 
-_TRIED = Tried(
+_TRIED = TriedRemedy(
     RemedyTrial(changes=["synchronised-batch-norm"], outcome="gone"),
     "With synchronized=True on both sides, this is gone.",
 )
@@ -50,6 +50,6 @@ CAUSE: Cause = Cause(
         "ready-made, set layer.synchronized = True on each. Or accept it with --allow batch-norm."
     ),
     # In all other steps it is synchronised, so it explains nothing in them, and hides nothing.
-    affects_logs=False,
+    explains_wrong_logs=False,
     hides_smaller_faults=False,
 )

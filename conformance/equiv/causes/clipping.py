@@ -9,7 +9,7 @@ from distcheck.conformance.equiv.diagnose.signs import (
     CLIPS_BEFORE_THE_SUM,
 )
 from distcheck.conformance.equiv.locate import breaks
-from distcheck.conformance.equiv.locate.flow import Node, Tensor, upstream
+from distcheck.conformance.equiv.locate.flow import FlowNode, FlowTensor, upstream
 from distcheck.conformance.equiv.remedy.snippets import REPLICA_COUNT
 from distcheck.conformance.equiv.results import Culprit, Diagnosis
 from distcheck.conformance.equiv.setup.shardings import EQUAL
@@ -28,14 +28,14 @@ def _locate(diagnosis: Diagnosis) -> Culprit:
     return Culprit.that(bound.op.location if bound else optimizer, does)
 
 
-def _first_bound(gradients: list[Tensor]) -> Node | None:
+def _first_bound(gradients: list[FlowTensor]) -> FlowNode | None:
     """Returns the first op between the tape and the optimizer that is part of clipping."""
 
-    def is_from_the_tape(tensor: Tensor) -> bool:
+    def is_from_the_tape(tensor: FlowTensor) -> bool:
         return bool(tensor.producer and tensor.producer.op.kind == CompoundOp.GRADIENT)
 
     between = upstream(gradients, lambda t: t.depends_on_data and not is_from_the_tape(t))
-    made_of_gradients: set[Tensor] = set()
+    made_of_gradients: set[FlowTensor] = set()
     for node in between:
         if any(tensor in made_of_gradients or is_from_the_tape(tensor) for tensor in node.inputs):
             if node.op.kind in _BOUNDING_OPS:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.diagnose.signs import (
     WRONG_FACTOR,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate.writes import first_write
 
 
-def _explain(signs: Signs) -> Match | None:
+def _explain(signs: Investigation) -> Match | None:
     if not signs.is_a_count(signs.error):
         return None
     return Match(signs.error.evidence, factor=signs.error.factor)

@@ -86,17 +86,17 @@ def _is_down_to_the_batch_size(sides: LoadedSides, baseline: Stream, subject: St
 
 
 def overlap(baseline: Stream, subject: Stream) -> DataFault | None:
-    """Looks among as many rows as the data has different ones, for those that two replicas get."""
+    """Counts the rows that two replicas both get, beyond the duplicates that the data has."""
     count = min(len({digest for _, digest in baseline.rows}), len(subject.rows))
-    usual = count - len({digest for _, digest in baseline.rows[:count]})
+    duplicates = count - len({digest for _, digest in baseline.rows[:count]})
     first_rows = subject.rows[:count]
     shared = len(set(first_rows)) - len({digest for _, digest in first_rows})
-    if shared - usual <= max(_LEAST_OVERLAP * count, _DEVIATIONS * math.sqrt(usual), 1):
+    if shared - duplicates <= max(_LEAST_OVERLAP * count, _DEVIATIONS * math.sqrt(duplicates), 1):
         return None
     return DataFault(
         f"Of the first {count:,} rows that the replicas get, {shared:,} repeat a row of another "
-        f"replica's, and others are missed. On one replica, {usual:,} are repeats.",
-        (shared - usual) / count,
+        f"replica's, and others are missed. On one replica, {duplicates:,} are repeats.",
+        (shared - duplicates) / count,
         overlaps=True,
     )
 
@@ -124,5 +124,5 @@ CAUSE: Cause = Cause(
         "Give each worker its own rows:\n"
         "    dataset.shard(context.num_input_pipelines, context.input_pipeline_id)"
     ),
-    affects_logs=False,
+    explains_wrong_logs=False,
 )

@@ -11,7 +11,7 @@ from distcheck.conformance.equiv.diagnose.signs import (
     AGREES_ON_EQUAL_SHARDS,
     AGREES_ON_FULL_BATCHES,
     WORSE_ON_UNEVEN_SHARDS,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate.breaks import first_break
 from distcheck.conformance.equiv.measure.measurements import (
@@ -26,7 +26,7 @@ SIGNS = (AGREES_ON_EQUAL_SHARDS, WORSE_ON_UNEVEN_SHARDS, AGREES_ON_FULL_BATCHES)
 """The signs that the sizes of the shards are to blame."""
 
 
-def _explain(signs: Signs) -> Match | None:
+def _explain(signs: Investigation) -> Match | None:
     return Match() if signs.leaves_a_replica_empty else None
 
 

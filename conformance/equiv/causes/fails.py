@@ -11,7 +11,8 @@ from distcheck.conformance.equiv.measure.measurements import (
 )
 from distcheck.conformance.equiv.remedy import keras_deviations, mistakes
 from distcheck.conformance.equiv.results import Culprit, Diagnosis, SameFault
-from distcheck.conformance.equiv.setup.sides import Sides
+
+_NEEDS_A_MERGE_CALL = "an update or an all_reduce inside this needs a merge_call"
 
 NESTED_FUNCTION = Remedy(
     "Take tf.function off this function, and put it on the one that calls strategy.run. Keras's "
@@ -80,11 +81,11 @@ def _known_reason(failure: Failure) -> Culprit | None:
         title = "A part is made outside the strategy's scope"
         return Culprit(clues.outside_scope, remark, mistakes.OUTSIDE_THE_SCOPE, title)
     if location := facts.get(Fact.MERGES_IN_FUNCTION):
-        title = "The replicas cannot meet inside a nested tf.function"
-        return Culprit(location, "the replicas must meet inside this", NESTED_FUNCTION, title)
+        title = "merge_call cannot run inside a nested tf.function"
+        return Culprit(location, _NEEDS_A_MERGE_CALL, NESTED_FUNCTION, title)
     if location := facts.get(Fact.MERGES_IN_BRANCH):
-        title = "The replicas cannot meet inside a conditional or a loop"
-        return Culprit(location, "the replicas must meet inside this", UPDATE_IN_A_BRANCH, title)
+        title = "merge_call cannot run inside a conditional or a loop"
+        return Culprit(location, _NEEDS_A_MERGE_CALL, UPDATE_IN_A_BRANCH, title)
     if clues.stateful:
         title = "A stateful layer cannot share its state out"
         does = "keeps a state for each row of the global batch"
@@ -104,8 +105,7 @@ def _known_reason(failure: Failure) -> Culprit | None:
         title = "The replicas' values are taken for one tensor"
         does = "is given a value for each replica"
         return Culprit.that(clues.raised_at, does, PER_REPLICA_VALUES, title)
-    is_in_the_set_up = not isinstance(sides, Sides)
-    if Fact.BUILDS_IN_STEP in facts and is_in_the_set_up:
+    if Fact.BUILDS_IN_STEP in facts and failure.is_in_the_set_up:
         title = "Variables are made inside the step"
         does = "makes variables in the step"
         return Culprit.that(facts[Fact.BUILDS_IN_STEP], does, BUILT_IN_THE_STEP, title)
@@ -119,12 +119,12 @@ CAUSE: Cause = Cause(
 It cannot be allowed. These reasons are recognised, each with its line and a remedy:
 
 - A model, optimizer, metric or `compile` is outside the strategy's scope, and the rest is inside.
-- The replicas must meet, as for an update, inside a nested `tf.function`, a conditional or a loop.
+- A `merge_call`, as for an update, is made in a nested `tf.function`, a conditional or a loop.
 - The global batch size is written into a shape, or a layer is `stateful`.
 - The first axis of the batch is not its rows.
 - Variables are made in the step.
 - The loop's own Python takes a per-replica batch or result for a tensor.""",
     detect=_detect,
     locate=_locate,
-    affects_logs=False,
+    explains_wrong_logs=False,
 )

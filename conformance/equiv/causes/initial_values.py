@@ -10,5 +10,5 @@ CAUSE = Cause(
     recognised_by="A variable starts from another constant, or from another distribution.",
     remedy=Remedy("Give it an initialiser of your choice, with all its arguments."),
     is_of_upgrades=True,
-    affects_logs=False,
+    explains_wrong_logs=False,
 )

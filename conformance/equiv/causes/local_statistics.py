@@ -6,7 +6,7 @@ from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.causes import per_replica_weights
 from distcheck.conformance.equiv.diagnose.signs import (
     DEPENDS_ON_GROUPING,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate import breaks
 from distcheck.conformance.equiv.remedy.snippets import REPLICA_COUNT, TOTAL
@@ -14,7 +14,7 @@ from distcheck.conformance.equiv.results import Culprit, Diagnosis
 from distcheck.conformance.equiv.setup.shardings import EQUAL
 
 _GATHERED = """\
-    def gathered(x):  # The rows of all replicas. Keras also calls with none, to build the model.
+    def gathered(x):  # The rows of all replicas. The context is None while Keras builds.
         context = tf.distribute.get_replica_context()
         return context.all_gather(x, axis=0) if context else x"""
 LOCAL_MEAN = Remedy(
@@ -22,7 +22,7 @@ LOCAL_MEAN = Remedy(
 )
 
 
-def _explain(signs: Signs) -> Match | None:
+def _explain(signs: Investigation) -> Match | None:
     if not (signs.is_gradient or signs.is_a_statistic) or not signs.rows_interact_on_the_baseline:
         return None
     return Match(["On one replica, a row's result depends on the other rows of the whole batch."])

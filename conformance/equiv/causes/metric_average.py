@@ -7,12 +7,12 @@ from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.causes import local_statistics, per_replica_weights
 from distcheck.conformance.equiv.diagnose.signs import (
     DEPENDS_ON_GROUPING,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate.breaks import first_break
 
 
-def _explain(signs: Signs) -> Match | None:
+def _explain(signs: Investigation) -> Match | None:
     if signs.kind not in LOGGED or not signs.is_mean_of_replica_results():
         return None
     return Match(["It equals the plain mean of what each replica's rows give by themselves."])

@@ -6,12 +6,12 @@ from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.causes import update_scale
 from distcheck.conformance.equiv.diagnose.signs import (
     WRONG_FACTOR,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate import factors
 
 
-def _explain(signs: Signs) -> Match | None:
+def _explain(signs: Investigation) -> Match | None:
     if not signs.is_a_statistic or signs.is_a_count(signs.error):
         return None
     return Match(signs.error.evidence, factor=signs.error.factor)

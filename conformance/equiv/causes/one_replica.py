@@ -7,12 +7,12 @@ from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.diagnose.signs import (
     COPIES_DIFFER,
     ONLY_ONE_REPLICA_COUNTS,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate.writes import first_write
 
 
-def _explain_copies(signs: Signs) -> Match | None:
+def _explain_copies(signs: Investigation) -> Match | None:
     variable = signs.experiment.sides.variables.get(signs.difference.key)
     keeps_the_first = variable is not None and variable.aggregation == "ONLY_FIRST_REPLICA"
     if signs.kind in LOGGED or (signs.kind is Kind.STATE and keeps_the_first):
@@ -20,7 +20,7 @@ def _explain_copies(signs: Signs) -> Match | None:
     return None
 
 
-def _explain_one_replica(signs: Signs) -> Match | None:
+def _explain_one_replica(signs: Investigation) -> Match | None:
     return None if signs.is_gradient else Match([signs.which_replica_counts])
 
 

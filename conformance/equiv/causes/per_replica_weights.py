@@ -7,10 +7,10 @@ import math
 from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.diagnose.signs import (
     DEPENDS_ON_GROUPING,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate import breaks
-from distcheck.conformance.equiv.locate.flow import DIVISIONS, Node, Tensor, upstream
+from distcheck.conformance.equiv.locate.flow import DIVISIONS, FlowNode, FlowTensor, upstream
 from distcheck.conformance.equiv.remedy.snippets import TOTAL
 from distcheck.conformance.equiv.results import Culprit, Diagnosis
 from distcheck.conformance.equiv.setup.shardings import EQUAL
@@ -19,8 +19,8 @@ _SHARE_TOLERANCE = 0.01
 _FACTOR_TOLERANCE = 1e-3
 
 
-def _explain(signs: Signs) -> Match | None:
-    """The baseline's gradient is then a weighted mean of the shards', and the subject's a plain."""
+def _explain(signs: Investigation) -> Match | None:
+    """Matches if the baseline's gradient is a weighted mean of the shards' gradients."""
     if not (signs.is_gradient and signs.rows_interact_on_the_baseline):
         return None
     shares = signs.undistorted.fit(signs.baseline(EQUAL), *signs.replica_results)
@@ -48,8 +48,8 @@ def _locate(diagnosis: Diagnosis) -> Culprit:
     return Culprit.that(location, "divides by this replica's own total") if location else Culprit()
 
 
-def _divisions_by_a_local_total(results: list[Tensor]) -> list[Node]:
-    def is_a_local_total(tensor: Tensor) -> bool:
+def _divisions_by_a_local_total(results: list[FlowTensor]) -> list[FlowNode]:
+    def is_a_local_total(tensor: FlowTensor) -> bool:
         if not (tensor.relation and tensor.is_reduced):
             return False
         return math.isclose(tensor.relation.factor, 1, rel_tol=_FACTOR_TOLERANCE)

@@ -7,18 +7,18 @@ from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.diagnose.signs import (
     COPIES_DIFFER,
     ONLY_ONE_REPLICA_COUNTS,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate.writes import first_write
 
 
-def _explain_copies(signs: Signs) -> Match | None:
+def _explain_copies(signs: Investigation) -> Match | None:
     if signs.kind is not Kind.GRADIENT and not signs.tape:
         return None
     return Match(["Each copy is updated with another gradient, so the copies drift apart."])
 
 
-def _explain_one_replica(signs: Signs) -> Match | None:
+def _explain_one_replica(signs: Investigation) -> Match | None:
     return Match([signs.which_replica_counts]) if signs.is_gradient else None
 
 

@@ -16,7 +16,7 @@ CAUSE = Cause(
     is_catch_all=True,
     is_a_fault_in_returned_values=True,
     locate=first_break(
-        "takes a replica's share for an equal one, whatever its number of rows", AS_READ
+        "weights all replicas equally, although they have different numbers of rows", AS_READ
     ),
     remedy=empty_replica.CAUSE.remedy,
     follows_from=(empty_replica.CAUSE,),

@@ -6,7 +6,7 @@ from distcheck.adapters.probe.protocol import Kind
 from distcheck.conformance.equiv.cause import Cause, Match, Remedy
 from distcheck.conformance.equiv.diagnose.signs import (
     WRONG_FACTOR,
-    Signs,
+    Investigation,
 )
 from distcheck.conformance.equiv.locate import factors
 from distcheck.conformance.equiv.measure.measurements import (
@@ -19,7 +19,7 @@ from distcheck.conformance.equiv.results import Culprit, Diagnosis
 _NOUNS = {Kind.GRADIENT: "gradient", Kind.WEIGHT: "update", Kind.RATE: "learning rate"}
 
 
-def _explain(signs: Signs) -> Match:
+def _explain(signs: Investigation) -> Match:
     factor, noun, title = signs.error.factor, _NOUNS.get(signs.kind), ""
     if noun and factor > 0 and factor != 1:
         times = max(factor, 1 / factor)

@@ -1,8 +1,8 @@
-"""The third phase: names the cause of what a measurement shows. It knows no cause itself."""
+"""The third phase: names the cause of what a measurement shows, from the causes it is given."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from distcheck.adapters.probe.protocol import FailureKind, Kind
@@ -14,8 +14,8 @@ from distcheck.conformance.equiv.diagnose.signs import (
     AGREES_ON_FULL_BATCHES,
     IN_ORDER,
     NO_PATTERN,
+    Investigation,
     Sign,
-    Signs,
 )
 from distcheck.conformance.equiv.measure.arrays import ShapesDiffer
 from distcheck.conformance.equiv.measure.measurements import (
@@ -24,31 +24,32 @@ from distcheck.conformance.equiv.measure.measurements import (
     Measurement,
     StepMeasurement,
 )
-from distcheck.conformance.equiv.results import Diagnosis, Difference
+from distcheck.conformance.equiv.results import Diagnosis, StepDifference
 from distcheck.conformance.equiv.setup.side import SideFailed
 
 
-def diagnose(measurement: Measurement, causes: Sequence[Cause]) -> list[Diagnosis]:
-    """It may take the measurement's step again, but leaves the training as it is."""
-    detected = [cause.detect(measurement) for cause in causes if cause.detect]
-    diagnoses = [diagnosis for diagnosis in detected if diagnosis]
+def diagnose(measurement: Measurement, causes: Sequence[Cause]) -> Iterator[Diagnosis]:
+    """Yields each diagnosis as soon as it is made, since the next may take many more steps."""
+    for cause in causes:
+        if cause.detect and (diagnosis := cause.detect(measurement)):
+            yield diagnosis
     match measurement:
         case BatchNormMeasurement():
             pass  # What differs in it is due to batch normalisation, whatever its signs.
         case StepMeasurement(experiment=experiment, differing=differing):
             for keys in groups(experiment, differing):
                 if experiment.kind_of(keys[0]) is not Kind.PRIVATE:  # That leaves no verdict.
-                    matches = _explain(Difference(experiment, keys), causes)
-                    diagnoses += [diagnosis_of(measurement, keys, *match) for match in matches]
+                    for cause, match in _explain(StepDifference(experiment, keys), causes):
+                        yield diagnosis_of(measurement, keys, cause, match)
         case CallbackMeasurement(changes=changes):
-            diagnoses += [diagnose_change(measurement, change, causes) for change in changes]
-    return diagnoses
+            for change in changes:
+                yield diagnose_change(measurement, change, causes)
 
 
-def _explain(difference: Difference, causes: Sequence[Cause]) -> list[tuple[Cause, Match]]:
+def _explain(difference: StepDifference, causes: Sequence[Cause]) -> list[tuple[Cause, Match]]:
     """Returns a cause for each sign that the difference shows."""
     difference.experiment.include_tape_gradients()
-    signs, matches = Signs(difference), []
+    signs, matches = Investigation(difference), []
     try:
         for sign in IN_ORDER:
             if sign.shows(signs):
@@ -70,8 +71,8 @@ def _explain(difference: Difference, causes: Sequence[Cause]) -> list[tuple[Caus
     return matches
 
 
-def _cause_of(sign: Sign, signs: Signs, causes: Sequence[Cause]) -> tuple[Cause, Match]:
-    """Asks the particular causes first, then the catch-alls, and last the one for no pattern."""
+def _cause_of(sign: Sign, signs: Investigation, causes: Sequence[Cause]) -> tuple[Cause, Match]:
+    """Returns the first cause that explains the sign. The catch-alls are asked after the others."""
     in_order = sorted(causes, key=lambda cause: cause.is_catch_all)
     for asked in sign, NO_PATTERN:
         for cause in in_order:

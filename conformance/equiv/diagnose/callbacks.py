@@ -22,11 +22,12 @@ def diagnose_change(
         f"Before this step, a callback changes it by a norm of {change.subject_norm:.4g} "
         f"{on_subject}, and of {change.baseline_norm:.4g} {on_baseline}."
     ]
-    sign = NO_PATTERN
+    sign, remedy = NO_PATTERN, None
     if change.copies_differ:
         sign = COPIES_DIFFER
+        evidence.append("The workers change their copies differently.")
     elif change.factor is not None:
-        sign = WRONG_FACTOR
+        sign, remedy = WRONG_FACTOR, mistakes.COUNT_IN_A_CALLBACK
         evidence.append(f"It is {change.factor:.4g} times the value {on_baseline}.")
     remark = f"a callback changes it otherwise {on_subject}"
     return Diagnosis(
@@ -35,6 +36,6 @@ def diagnose_change(
         evidence=evidence,
         names=[f"the change of {change.label}"],
         effect=change.distance / (change.baseline_norm or change.distance),
-        culprit=Culprit(change.location, remark, mistakes.COUNT_IN_A_CALLBACK),
+        culprit=Culprit(change.location, remark, remedy),
         same_fault=SameFault.IF_SAME_CAUSE_AND_STEP,
     )

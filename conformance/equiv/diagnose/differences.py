@@ -13,7 +13,7 @@ from distcheck.conformance.equiv.measure.arrays import distance, norm
 from distcheck.conformance.equiv.measure.experiment import Experiment
 from distcheck.conformance.equiv.measure.measurements import StepMeasurement
 from distcheck.conformance.equiv.measure.outcome import Outcome, values_to_compare
-from distcheck.conformance.equiv.results import Diagnosis, Difference
+from distcheck.conformance.equiv.results import Diagnosis, StepDifference
 from distcheck.reports.common.text import percent
 from distcheck.reports.equiv.model import Affects
 
@@ -33,7 +33,7 @@ def diagnosis_of(
         affects=_affects(experiment, keys[0]),
         names=[experiment.name_of(key) for key in keys],
         effect=effect_of(experiment, keys),
-        difference=Difference(experiment, keys, match.factor),
+        difference=StepDifference(experiment, keys, match.factor),
     )
 
 

@@ -9,20 +9,20 @@ from distcheck.adapters.probe.protocol import Kind, key_of
 from distcheck.conformance.equiv.diagnose.linear_algebra import Space, Vector
 from distcheck.conformance.equiv.measure.arrays import norm
 from distcheck.conformance.equiv.measure.rounding import Gap
-from distcheck.conformance.equiv.results import Difference
+from distcheck.conformance.equiv.results import StepDifference
 from distcheck.conformance.equiv.setup.shardings import EQUAL, Sharding
 
 LEFT_OVER = 0.02
-"""A pattern fits if it leaves no more than this part of the difference, or than noise."""
+"""A pattern fits if it leaves no more than this fraction of the difference, or than noise."""
 _MOST_LEFT_OVER = 0.6
-"""However large the noise, a pattern must not leave more than this part of the difference."""
+"""However large the noise, a pattern must not leave more than this fraction of the difference."""
 _LEAST_TOLERANCE = 1e-30
 
 
 class Reruns:
     """The step of a difference, which is taken again on demand with the rows sharded otherwise."""
 
-    def __init__(self, difference: Difference) -> None:
+    def __init__(self, difference: StepDifference) -> None:
         self.difference, self.experiment = difference, difference.experiment
         self.kind, self.replicas = difference.kind, self.experiment.sides.replicas
         self.space = Space({key: _tolerance(self.experiment.gaps[key]) for key in difference.keys})

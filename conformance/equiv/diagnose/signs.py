@@ -29,7 +29,7 @@ _CLIPPED = 0.99
 class Sign:
     """A pattern that a difference may show. Causes say which signs they explain."""
 
-    shows: Callable[[Signs], object]
+    shows: Callable[[Investigation], object]
     evidence: tuple[str, ...] = ()
     """What a finding says of the sign, whichever cause explains it."""
     is_conclusive: bool = False
@@ -43,7 +43,7 @@ AGREES_ON_EQUAL_SHARDS = Sign(
     is_conclusive=True,
 )
 IS_A_PREDICTION = Sign(lambda signs: signs.kind is Kind.PREDICTION, is_conclusive=True)
-"""Predictions belong to their rows, so they cannot be compared between shardings."""
+"""This only ends the search, since predictions cannot be compared between shardings."""
 ONLY_ONE_REPLICA_COUNTS = Sign(lambda signs: signs.only_replica_that_counts, is_conclusive=True)
 CLIPS_BEFORE_THE_SUM = Sign(lambda signs: signs.clips_before_the_sum)
 WRONG_FACTOR = Sign(lambda signs: signs.error is not NO_ERROR and signs.error.is_a_factor)
@@ -75,8 +75,8 @@ AGREES_ON_FULL_BATCHES = Sign(
 )
 
 
-class Signs(Reruns):
-    """All that can be asked about one difference. A question takes steps only when it is asked."""
+class Investigation(Reruns):
+    """The questions that can be asked about one difference. Each takes steps only when asked."""
 
     # The copies, and the sizes of the shards.
 
@@ -140,7 +140,13 @@ class Signs(Reruns):
         which = self.only_replica_that_counts
         return f"The result is the same whatever rows any but the {which} replica has."
 
-    # Clipping. It distorts other faults, so behind it they are looked for in the tape's gradients.
+    # Clipping. It distorts other faults, so those are then looked for in the tape's gradients.
+    # What tells is which gradients move when the rows are regrouped:
+    #
+    #   the optimizer's   the tape's   what follows
+    #   yes               no           Each replica clips its own part.
+    #   yes               yes          Grouping matters before any clipping, which may be right.
+    #   no                             Clipping is right, unless every part is cut to the clip norm.
 
     @cached_property
     def clips_before_the_sum(self) -> bool:
@@ -151,16 +157,16 @@ class Signs(Reruns):
         subject, baseline = self.subject(same_everywhere(0)), self.baseline(same_everywhere(0))
         if self._fit is NO_ERROR:
             return not self.space.is_zero(subject - baseline)
-        # A sum that is clipped cannot be several times the bound.
+        # A sum that is clipped cannot be several times the clip norm.
         is_several_times = self.space.is_zero(subject - self.replicas * baseline)
-        return self._is_at_the_bound(baseline, self.tape) and is_several_times
+        return self._is_clipped(baseline, self.tape) and is_several_times
 
     @property
     def _program_clips(self) -> bool:
         facts = self.experiment.sides.facts
         return self.kind is Kind.GRADIENT and (Fact.CLIPS in facts or Fact.OPTIMIZER_CLIPS in facts)
 
-    def _is_at_the_bound(self, outcome: Vector, tape: Space) -> bool:
+    def _is_clipped(self, outcome: Vector, tape: Space) -> bool:
         return self.space.norm(outcome) < _CLIPPED * tape.norm(outcome)
 
     @cached_property
@@ -170,10 +176,10 @@ class Signs(Reruns):
             return False
         if self._moves_when_regrouped(self.space):
             return not self._moves_when_regrouped(self.tape)
-        # Where every part is cut to the bound, it no longer matters which rows it came from.
+        # Where every part is cut to the clip norm, it no longer matters which rows it came from.
         return (
             self._program_clips
-            and self._is_at_the_bound(self.baseline(EQUAL), self.tape)
+            and self._is_clipped(self.baseline(EQUAL), self.tape)
             and self.tape.is_zero(self.subject(EQUAL) - self.baseline(EQUAL))
         )
 
@@ -194,7 +200,7 @@ class Signs(Reruns):
 
     @cached_property
     def error(self) -> SystematicError:
-        """It is NO_ERROR also if no model fits."""
+        """The systematic error that fits, or else NO_ERROR."""
         if self._only_clipping_depends_on_grouping:
             error = self._fit
         elif self.depends_on_grouping:

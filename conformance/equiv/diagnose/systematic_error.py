@@ -104,7 +104,7 @@ def _wrong_factor(factor: float, replicas: int, *, depends_on_data: bool) -> Sys
 def fit_where_rows_interact(
     reruns: Reruns, space: Space, usual_fit: SystematicError | None
 ) -> SystematicError | None:
-    """Is for a loss that compares rows with one another, as in-batch negatives do.
+    """Fits the error of a loss that compares rows with one another, as in-batch negatives do.
 
     To repeat the rows then changes the baseline's loss, so it is also given them only once.
     """

@@ -1,4 +1,4 @@
-"""The fourth phase: finds the user's expression that is at fault. A line is never guessed."""
+"""The fourth phase: finds the user's expression that is at fault."""
 
 from __future__ import annotations
 

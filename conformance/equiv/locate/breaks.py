@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 from distcheck.adapters.probe.protocol import CompoundOp
 from distcheck.adapters.user_code.location import Location
-from distcheck.conformance.equiv.locate.flow import DIVISIONS, Node, Tensor, upstream
+from distcheck.conformance.equiv.locate.flow import DIVISIONS, FlowNode, FlowTensor, upstream
 from distcheck.conformance.equiv.locate.recording import ends_of, flow_of
-from distcheck.conformance.equiv.results import Culprit, Diagnosis, Difference
+from distcheck.conformance.equiv.results import Culprit, Diagnosis, StepDifference
 from distcheck.conformance.equiv.setup.shardings import EQUAL, Sharding
 
 _JUMP = 30
@@ -31,21 +31,21 @@ def first_break(does: str, sharding: Sharding = EQUAL) -> Callable[[Diagnosis], 
     return locate
 
 
-def breaks_of(difference: Difference, sharding: Sharding) -> list[Node]:
+def breaks_of(difference: StepDifference, sharding: Sharding) -> list[FlowNode]:
     """Returns the breaks that lead to the difference, the earliest first."""
     tolerance = difference.experiment.precision.tensor_tolerance
 
-    def error(tensor: Tensor) -> float:
+    def error(tensor: FlowTensor) -> float:
         return tensor.relation.error if tensor.relation and tensor.depends_on_data else 0.0
 
-    def may_be_wrong(tensor: Tensor) -> bool:
+    def may_be_wrong(tensor: FlowTensor) -> bool:
         if tensor.producer and tensor.producer.op.kind == CompoundOp.GRADIENT:
             return True  # An empty replica can leave a gradient right but for a factor.
         if not tensor.depends_on_data:
             return False
         return not tensor.relation or tensor.relation.error > tolerance
 
-    def only_passes_errors_on(node: Node) -> bool:
+    def only_passes_errors_on(node: FlowNode) -> bool:
         # An input that has no counterpart stands for the nearest tensors before it that have one.
         unmatched = upstream(node.inputs, lambda tensor: not tensor.relation)
         inputs = [tensor for each in (node, *unmatched) for tensor in each.inputs]
@@ -60,25 +60,25 @@ def breaks_of(difference: Difference, sharding: Sharding) -> list[Node]:
     ]
 
 
-def results_of(difference: Difference, sharding: Sharding) -> list[Tensor]:
+def results_of(difference: StepDifference, sharding: Sharding) -> list[FlowTensor]:
     """Returns the tensors in which the difference leaves the step."""
     return [tensor for _, tensor in ends_of(difference, flow_of(difference.experiment, sharding))]
 
 
-def location_of_first(breaks: list[Node]) -> Location:
+def location_of_first(breaks: list[FlowNode]) -> Location:
     """If the first break works with a local mean, the line of that mean is the one to change."""
     if not breaks or not _is_certain(breaks[0]):
         return Location()
     return (local_mean_of(breaks[0]) or breaks[0]).op.location
 
 
-def _is_certain(node: Node) -> bool:
-    """A break is not if other lines lead to it whose results have nothing to be compared with."""
+def _is_certain(node: FlowNode) -> bool:
+    """Whether the break's line is certain: no other line's unmatched results lead to it."""
     unmatched = upstream(node.inputs, lambda tensor: tensor.depends_on_data and not tensor.relation)
     return all(other.op.location.line in (0, node.op.location.line) for other in unmatched)
 
 
-def local_mean_of(node: Node) -> Node | None:
+def local_mean_of(node: FlowNode) -> FlowNode | None:
     """Returns the mean over a replica's rows that a break is, or takes for that of the batch."""
     if node.op.kind == "Mean":
         return node

@@ -7,12 +7,12 @@ from dataclasses import replace
 from distcheck.adapters.probe.protocol import LOGGED, CompoundOp, Fact, Kind
 from distcheck.conformance.equiv.cause import Remedy
 from distcheck.conformance.equiv.locate import terms
-from distcheck.conformance.equiv.locate.flow import DIVISIONS, Node, Tensor, upstream
+from distcheck.conformance.equiv.locate.flow import DIVISIONS, FlowNode, FlowTensor, upstream
 from distcheck.conformance.equiv.locate.recording import ends_of, flow_of
 from distcheck.conformance.equiv.measure.experiment import Experiment
 from distcheck.conformance.equiv.measure.rounding import is_close_to
 from distcheck.conformance.equiv.remedy import mistakes
-from distcheck.conformance.equiv.results import Culprit, Diagnosis, Difference
+from distcheck.conformance.equiv.results import Culprit, Diagnosis, StepDifference
 from distcheck.conformance.equiv.setup.shardings import EQUAL, Sharding, same_everywhere
 
 
@@ -25,7 +25,7 @@ def wrong_factor(diagnosis: Diagnosis, *, of_one_term: bool = False) -> Culprit:
     return _search(diagnosis.difference, same_everywhere(diagnosis.sides.replicas - 1), of_one_term)
 
 
-def _search(difference: Difference, sharding: Sharding, of_one_term: bool) -> Culprit:
+def _search(difference: StepDifference, sharding: Sharding, of_one_term: bool) -> Culprit:
     flow = flow_of(difference.experiment, sharding)
     ends = ends_of(difference, flow)
     results = [tensor for _, tensor in ends]
@@ -52,19 +52,19 @@ def _search(difference: Difference, sharding: Sharding, of_one_term: bool) -> Cu
     return replace(culprits[0], others=tuple(culprit.location for culprit in culprits[1:]))
 
 
-def _last_reduction(results: list[Tensor]) -> Node | None:
+def _last_reduction(results: list[FlowTensor]) -> FlowNode | None:
     """Returns the user's `strategy.reduce` from which the results come, if any."""
     way = upstream(results, lambda tensor: not tensor.by_rows)
     reductions = [node for node in way if node.op.kind == CompoundOp.REDUCE and node.op.location]
     return reductions[-1] if reductions else None
 
 
-def _reduced_before(tensors: list[Tensor]) -> list[Node]:
+def _reduced_before(tensors: list[FlowTensor]) -> list[FlowNode]:
     """Returns the ops that lead to these tensors, from where the rows were reduced."""
     return upstream(tensors, lambda tensor: tensor.is_reduced)
 
 
-def _stored_ratio(writes: list[Node]) -> Culprit:
+def _stored_ratio(writes: list[FlowNode]) -> Culprit:
     """Looks for a metric of the user's own that keeps a quotient of two totals in a variable."""
     for write in writes:
         for node in _reduced_before(write.inputs):
@@ -75,7 +75,7 @@ def _stored_ratio(writes: list[Node]) -> Culprit:
     return Culprit()
 
 
-def _fed_to_a_metric(writes: list[Node]) -> Culprit:
+def _fed_to_a_metric(writes: list[FlowNode]) -> Culprit:
     """A metric of Keras's own is right, so it has been given the wrong thing."""
     if not writes or len({node.op.call for node in writes}) > 1:
         return Culprit()
@@ -84,15 +84,15 @@ def _fed_to_a_metric(writes: list[Node]) -> Culprit:
     if write.op.location.creates or not write.op.location:  # Keras itself feeds the metric.
         users = [node for node in given if not node.op.location.creates]
         location = (users[-1] if users else write).op.location
-        return Culprit.that(location, "is a value for a whole replica's rows")
+        return Culprit.that(location, "is already reduced over the replica's rows")
     if any(node.op.call == write.op.call for node in given):
         return Culprit.that(
-            write.op.location, "gives the metric a value for a whole replica's rows"
+            write.op.location, "gives the metric one value for all of a replica's rows"
         )
     return Culprit()
 
 
-def _blame(term: terms.Term, difference: Difference, of_one_term: bool) -> Culprit:
+def _blame(term: terms.Term, difference: StepDifference, of_one_term: bool) -> Culprit:
     """Words what the op has done that has given a term its wrong factor."""
     node, experiment = term.culprit, difference.experiment
     assert node
@@ -103,7 +103,9 @@ def _blame(term: terms.Term, difference: Difference, of_one_term: bool) -> Culpr
         does = f"is no mean over rows, and Keras divides it by the {replicas} replicas"
         return Culprit.that(users[-1], does, mistakes.DIVIDED_TWICE) if users else Culprit()
     if node.op.kind == CompoundOp.REDUCE:
-        does = f"makes {term.factor:.3g} times one replica's value of the replicas' parts"
+        does = (
+            f"gives {term.factor:.3g} times the right value when it combines the replicas' values"
+        )
         return Culprit.that(location, does, mistakes.WRONG_REDUCTION)
     if node.op.kind == CompoundOp.ALL_REDUCE:
         return Culprit.that(
@@ -127,7 +129,7 @@ def _blame(term: terms.Term, difference: Difference, of_one_term: bool) -> Culpr
     return Culprit.that(location, does, remedy, title)
 
 
-def _remedy_for_a_divisor(difference: Difference, of_one_term: bool) -> Remedy | None:
+def _remedy_for_a_divisor(difference: StepDifference, of_one_term: bool) -> Remedy | None:
     sides = difference.experiment.sides
     if Fact.BUILT_IN_TRAIN_STEP in sides.facts or difference.kind is not Kind.GRADIENT:
         return None
@@ -136,7 +138,7 @@ def _remedy_for_a_divisor(difference: Difference, of_one_term: bool) -> Remedy |
     return mistakes.LOCAL_TERM if of_one_term else None
 
 
-def ops_of_the_loss(experiment: Experiment) -> list[Node]:
+def ops_of_the_loss(experiment: Experiment) -> list[FlowNode]:
     """Returns the ops from the sum over the rows to the loss of which gradients are taken."""
     nodes = flow_of(experiment, EQUAL).nodes
     gradients = [node for node in nodes if node.op.kind == CompoundOp.GRADIENT]

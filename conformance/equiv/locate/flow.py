@@ -31,10 +31,10 @@ class ProcessRecord(NamedTuple):
 
 
 @dataclass(eq=False)
-class Tensor:
+class FlowTensor:
     """An edge of the graph."""
 
-    producer: Node | None = None
+    producer: FlowNode | None = None
     relation: Relation | None = None
     """None if the baseline has nothing to compare it with."""
     mass: float = math.nan
@@ -58,14 +58,14 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Node:
+class FlowNode:
     """An op of the graph."""
 
     op: Op
     index: int
     """Its place in the order of the step."""
-    inputs: list[Tensor]
-    outputs: list[Tensor] = field(default_factory=list)
+    inputs: list[FlowTensor]
+    outputs: list[FlowTensor] = field(default_factory=list)
 
 
 class Flow:
@@ -74,10 +74,10 @@ class Flow:
     def __init__(
         self, subject: list[ProcessRecord], baseline: list[ProcessRecord], replicas: int, rows: int
     ) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[FlowNode] = []
         self._replicas, self._rows, self._records = replicas, rows, subject
-        self._tensors: dict[int, Tensor] = {}
-        self._written: dict[str, list[Tensor]] = {}
+        self._tensors: dict[int, FlowTensor] = {}
+        self._written: dict[str, list[FlowTensor]] = {}
         self._subject, self._baseline = _counterparts(subject), _counterparts(baseline)
         for op in subject[0].ops if subject else []:
             if op.replica in (0, OUTSIDE):
@@ -91,7 +91,7 @@ class Flow:
             self._tensors[op.outputs[0]] = inputs[0]
             return
         is_read = bool(op.names and op.outputs)
-        node = Node(op, len(self.nodes), inputs)
+        node = FlowNode(op, len(self.nodes), inputs)
         if is_read:
             node.inputs = [*self._written.get(op.names[0], []), *inputs[1:]]
         else:
@@ -101,16 +101,16 @@ class Flow:
         for index, number in enumerate(op.outputs):
             # A variable is read more often on one side. What uses the value shows how it compares.
             relation = None if is_read else self._relation(op, "outputs", index)
-            tensor = Tensor(node, relation, self._mass(number), op.names[0] if is_read else "")
+            tensor = FlowTensor(node, relation, self._mass(number), op.names[0] if is_read else "")
             self._tensors[number] = tensor
             node.outputs.append(tensor)
         if op.kind == CompoundOp.WRITE:
             self._written.setdefault(op.names[0], []).extend(inputs)
         self.nodes.append(node)
 
-    def _tensor(self, number: int) -> Tensor:
+    def _tensor(self, number: int) -> FlowTensor:
         if number not in self._tensors:
-            self._tensors[number] = Tensor(mass=self._mass(number))
+            self._tensors[number] = FlowTensor(mass=self._mass(number))
         return self._tensors[number]
 
     def _mass(self, number: int) -> float:
@@ -132,7 +132,9 @@ class Flow:
             return None
         return relate(parts, whole[0], self._replicas, self._rows)
 
-    def ends(self, kind: CompoundOp, names: Iterable[str] | None) -> list[tuple[Node, Tensor]]:
+    def ends(
+        self, kind: CompoundOp, names: Iterable[str] | None
+    ) -> list[tuple[FlowNode, FlowTensor]]:
         """What is applied or written to these variables, or returned under these names, or all."""
         wanted = None if names is None else set(names)
         return [
@@ -153,7 +155,7 @@ def _counterparts(records: list[ProcessRecord]) -> _Counterparts:
     return found
 
 
-def _is_shard_of_the_batch(tensor: Tensor, op: Op) -> bool:
+def _is_shard_of_the_batch(tensor: FlowTensor, op: Op) -> bool:
     """Whether it is a replica's shard of the batch, which must be compared again.
 
     Where it was made, one replica's part of the batch stood against all of the baseline's.
@@ -162,7 +164,7 @@ def _is_shard_of_the_batch(tensor: Tensor, op: Op) -> bool:
     return bool(made_outside and tensor.by_rows and op.replica != OUTSIDE)
 
 
-def _mark_dependencies(node: Node) -> None:
+def _mark_dependencies(node: FlowNode) -> None:
     for tensor in node.inputs:
         tensor.depends_on_data |= _follows_rows(tensor)
     given = [] if node.op.kind in _OF_SHAPE_ALONE else node.inputs
@@ -175,14 +177,14 @@ def _mark_dependencies(node: Node) -> None:
         )
 
 
-def _follows_rows(tensor: Tensor) -> bool:
+def _follows_rows(tensor: FlowTensor) -> bool:
     """Whether it has the batch's rows, as noise for each row has, but not a replica's `range`."""
     return bool(tensor.relation and tensor.by_rows and tensor.relation.error < _SAME_ROWS)
 
 
-def upstream(ends: Iterable[Tensor], through: Callable[[Tensor], bool]) -> list[Node]:
+def upstream(ends: Iterable[FlowTensor], through: Callable[[FlowTensor], bool]) -> list[FlowNode]:
     """The nodes that lead to `ends` through such tensors alone, in the order of the step."""
-    found: set[Node] = set()
+    found: set[FlowNode] = set()
     waiting = list(ends)
     while waiting:
         tensor = waiting.pop()

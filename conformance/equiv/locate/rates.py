@@ -10,7 +10,7 @@ from distcheck.adapters.user_code import scripts
 from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.remedy import mistakes
 from distcheck.conformance.equiv.report import sources
-from distcheck.conformance.equiv.results import Culprit, Difference
+from distcheck.conformance.equiv.results import Culprit, StepDifference
 
 _COUNT = "num_replicas_in_sync"
 _USUAL_POWERS = (-1, -0.5, 0.5, 1)
@@ -18,7 +18,7 @@ _USUAL_POWERS = (-1, -0.5, 0.5, 1)
 _TOLERANCE = 1e-4
 
 
-def wrong_rate(difference: Difference) -> Culprit:
+def wrong_rate(difference: StepDifference) -> Culprit:
     experiment, key = difference.experiment, difference.key
     location = experiment.subject().quantities[key].location
     rate, expected = (

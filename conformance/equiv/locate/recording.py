@@ -5,11 +5,11 @@ from __future__ import annotations
 import weakref
 
 from distcheck.adapters.probe.protocol import LOGGED, CompoundOp, Kind, Stepped
-from distcheck.conformance.equiv.locate.flow import Flow, Node, ProcessRecord, Tensor
+from distcheck.conformance.equiv.locate.flow import Flow, FlowNode, FlowTensor, ProcessRecord
 from distcheck.conformance.equiv.measure.experiment import Experiment
 from distcheck.conformance.equiv.measure.outcome import Outcome
 from distcheck.conformance.equiv.no_verdict import NoVerdict
-from distcheck.conformance.equiv.results import Difference
+from distcheck.conformance.equiv.results import StepDifference
 from distcheck.conformance.equiv.setup.shardings import Sharding
 from distcheck.conformance.equiv.setup.side import Side, SideFailed
 
@@ -25,7 +25,7 @@ def flow_of(experiment: Experiment, sharding: Sharding) -> Flow:
     return known[sharding.name]
 
 
-def ends_of(difference: Difference, flow: Flow) -> list[tuple[Node, Tensor]]:
+def ends_of(difference: StepDifference, flow: Flow) -> list[tuple[FlowNode, FlowTensor]]:
     """Returns the ops and tensors through which the quantity that differs leaves the step."""
     quantity = difference.quantity
     if quantity.kind is Kind.GRADIENT:
@@ -44,7 +44,8 @@ def _record_both(experiment: Experiment, sharding: Sharding) -> Flow:
         baseline = _record(experiment, sides.baseline, sharding, experiment.subject(sharding))
         if baseline:
             subject = _record(experiment, sides.subject, sharding, None)
-    except SideFailed as failure:  # The program needs its own size of batch.
+    except SideFailed as failure:
+        # If the side lives on, the program only needs its own size of batch, and has no flow.
         if not failure.side.is_usable:
             text = f"its step cannot be taken eagerly, to find the line: {failure}"
             raise NoVerdict("unsupported", text) from None

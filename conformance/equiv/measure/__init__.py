@@ -14,6 +14,7 @@ from distcheck.conformance.equiv.measure.measurements import (
     Failure,
     GrownBatch,
     Measurement,
+    Measurements,
     StepMeasurement,
 )
 from distcheck.conformance.equiv.measure.outcome import PER_REPLICA
@@ -30,8 +31,8 @@ _LATER_EPOCHS = 3
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What is to be measured of a stage, and whom to ask on the way."""
+class MeasuringPlan:
+    """The number of steps that `measure` is to take, and the functions that it consults."""
 
     first_steps: int
     review: Callable[[Experiment], list[Omission]]
@@ -41,16 +42,16 @@ class Plan:
     progress: Progress
 
 
-def measure(training: Training, plan: Plan) -> Iterator[Measurement]:
+def measure(training: Training, plan: MeasuringPlan) -> Measurements:
     """Yields each measurement while its step can still be taken again, to diagnose it."""
     return _or_failure(training, _stage(training, plan), _SET_UP, 1)
 
 
-def measure_failed_set_up(failure: SetUpFailure) -> Iterator[Measurement]:
+def measure_failed_set_up(failure: SetUpFailure) -> Measurements:
     """Yields what can still be said of a stage that has no step, and raises any other error."""
     sides, error = failure.sides, failure.error
     if isinstance(error, SideFailed) and error.is_the_subjects:
-        yield Failure(sides=sides, step=1, error=error, moment=_SET_UP)
+        yield Failure(sides=sides, step=1, error=error, moment=_SET_UP, is_in_the_set_up=True)
         return
     if isinstance(error, NoBatches):
         yield BeforeTraining(sides=sides)
@@ -63,7 +64,7 @@ def _or_failure(
     moment: str,
     number: int,
     affects: Affects = "training",
-) -> Iterator[Measurement]:
+) -> Measurements:
     """Passes the measurements on. A failure of the subject ends them, and is itself one."""
     try:
         yield from measurements
@@ -75,12 +76,15 @@ def _or_failure(
         )
 
 
-def _stage(training: Training, plan: Plan) -> Iterator[Measurement]:
+def _stage(training: Training, plan: MeasuringPlan) -> Iterator[Measurement]:
     sides = training.sides
     yield BeforeTraining(sides=sides)
     batches = sides.streams["train"].to_compare(plan.first_steps)
     if sides.failure_when_synchronised:
-        yield from batch_norm.alone(training, batches, sides.failure_when_synchronised)
+        yield from batch_norm.measure_then_give_up(
+            training, batches, sides.failure_when_synchronised
+        )
+        return
     for batch, epoch in _training_steps(training, batches):
         if training.sides.subject.is_usable:
             yield from _training_step(training, plan, batch, epoch)
@@ -104,7 +108,7 @@ def _training_steps(training: Training, batches: list[Batch]) -> Iterator[tuple[
 
 
 def _training_step(
-    training: Training, plan: Plan, batch: Batch, epoch: int
+    training: Training, plan: MeasuringPlan, batch: Batch, epoch: int
 ) -> Iterator[Measurement]:
     sides = training.sides
     number = epoch * len(sides.streams["train"].sizes) + (1 if epoch else batch.index + 1)
@@ -120,7 +124,9 @@ def _training_step(
     yield from _or_failure(training, _train(training, plan, batch, number), moment, number)
 
 
-def _train(training: Training, plan: Plan, batch: Batch, number: int) -> Iterator[Measurement]:
+def _train(
+    training: Training, plan: MeasuringPlan, batch: Batch, number: int
+) -> Iterator[Measurement]:
     experiment = yield from step.take(training, "train", batch, number)
     yield from _judge(experiment, plan, number)
     if training.sides.hides_batch_norm:
@@ -128,7 +134,7 @@ def _train(training: Training, plan: Plan, batch: Batch, number: int) -> Iterato
     step.advance(experiment)
 
 
-def _inference(training: Training, plan: Plan, action: Action) -> Iterator[Measurement]:
+def _inference(training: Training, plan: MeasuringPlan, action: Action) -> Iterator[Measurement]:
     """Measures `evaluate` or `predict`, on one batch of each split."""
     sides = training.sides
     stream = sides.streams["train"]
@@ -152,7 +158,9 @@ class _BaselineRaises(Exception):
     """The model cannot `evaluate` or `predict` at all, as is common with a custom `train_step`."""
 
 
-def _infer(training: Training, plan: Plan, action: Action, batch: Batch) -> Iterator[Measurement]:
+def _infer(
+    training: Training, plan: MeasuringPlan, action: Action, batch: Batch
+) -> Iterator[Measurement]:
     try:
         experiment = yield from step.take(training, action, batch, batch.index + 1)
     except SideFailed as failure:
@@ -163,7 +171,7 @@ def _infer(training: Training, plan: Plan, action: Action, batch: Batch) -> Iter
     experiment.close()
 
 
-def _judge(experiment: Experiment, plan: Plan, number: int) -> Iterator[Measurement]:
+def _judge(experiment: Experiment, plan: MeasuringPlan, number: int) -> Iterator[Measurement]:
     """Narrows the step's suspects down to the differences that are real, and new."""
     training, sides = experiment.training, experiment.sides
     yield Measurement(sides=sides, omissions=tuple(plan.review(experiment)))

@@ -79,8 +79,10 @@ def _not_finite(written: Experiment) -> list[str]:
     return [key for key, gap in written.gaps.items() if not math.isfinite(gap.distance)]
 
 
-def alone(training: Training, batches: list[Batch], failure: SideFailed) -> Iterator[Measurement]:
-    """Is for a program that fails when it is synchronised, so that nothing else can be measured."""
+def measure_then_give_up(
+    training: Training, batches: list[Batch], failure: SideFailed
+) -> Iterator[Measurement]:
+    """Measures a program that fails when it is synchronised, and then raises NoVerdict."""
     sides = training.sides
     first = yield from step.take(training, "train", batches[0], 1)
     differing, omissions = step.confirm(first, first.suspects())

@@ -37,21 +37,25 @@ def measure(training: Training, epoch: int, index: int, number: int) -> Iterator
         yield Measurement(sides=sides, notes=(note,), omissions=(omission,))
 
     changes = []
-    keys = [key for key in sides.variables if on_baseline.get(key) or on_subject[0].get(key)]
+    keys = [
+        key
+        for key in sides.variables
+        if any(archive.get(key) for archive in (on_baseline, *on_subject))
+    ]
     for key in keys:
-        before = training.state.get(key)[0]
+        before, location = training.state.get(key)[0], subject_reply.set_at.get(key, Location())
         if before.shape or sides.variables[key].kind is Kind.WEIGHT:
             copies = [copy for archive in on_subject for copy in archive.get(key) or [before]]
-            location = subject_reply.set_at.get(key, Location())
             change = _compare(training, key, copies, _value(on_baseline, key, before), location)
-            if change and key not in training.changed_by_callbacks:
-                training.changed_by_callbacks.add(key)
-                changes.append(change)
         else:  # It is a setting, such as a rate. The step shows whether it has the same effect.
+            change = _rates_of_the_workers(training, key, on_baseline, on_subject, location)
             for side, archive in (sides.baseline, on_baseline), (sides.subject, on_subject[0]):
                 side.own_values.setdefault(key, before.item())
                 if values := archive.get(key):
                     side.own_values[key] = values[0].item()
+        if change and key not in training.changed_by_callbacks:
+            training.changed_by_callbacks.add(key)
+            changes.append(change)
     if set(keys) - set(sides.baseline.own_values):
         training.enter(training.altered_state(lambda key, old: _value(on_baseline, key, old)))
     for archive in (on_baseline, *other_ranks, *on_subject):
@@ -83,6 +87,32 @@ def _run(
 def _value(changed: Archive, key: str, before: Array) -> Array:
     values = changed.get(key)
     return values[0] if values else before
+
+
+def _rates_of_the_workers(
+    training: Training,
+    key: str,
+    on_baseline: Archive,
+    on_subject: list[Archive],
+    location: Location,
+) -> CallbackChange | None:
+    """Every worker takes its steps with the first one's rate, so no step shows if theirs differ."""
+    if not training.sides.variables[key].is_rate:
+        return None
+    before = float(training.sides.subject.own_values[key])
+    rates = [float(_value(archive, key, np.asarray(before))) for archive in on_subject]
+    if np.allclose(rates, rates[0], rtol=_TOLERANCE, atol=0):
+        return None
+    expected = float(_value(on_baseline, key, np.asarray(before)))
+    return CallbackChange(
+        label=training.sides.variables[key].label,
+        location=location,
+        subject_norm=abs(rates[0] - before),
+        baseline_norm=abs(expected - before),
+        distance=max(rates) - min(rates),
+        copies_differ=True,
+        factor=None,
+    )
 
 
 def _compare(

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from distcheck.adapters.probe.protocol import Kind
 from distcheck.conformance.equiv.measure import callbacks
-from distcheck.conformance.equiv.measure.arrays import distance
 from distcheck.conformance.equiv.measure.experiment import Experiment
 from distcheck.conformance.equiv.measure.training import Training
 from distcheck.conformance.equiv.no_verdict import NoVerdict
@@ -33,15 +32,11 @@ def require_the_same_step(experiment: Experiment, keys: list[str]) -> None:
             control.own_values = sides.baseline.own_values
         elif sides.stage.callbacks:
             callbacks.choose_settings(training, control, experiment.batch.index)
-        again = experiment.run(control, gradients_of=experiment.subject(), only=keys)
-    for key in keys:
-        gap, moved = (
-            experiment.gaps[key],
-            distance(again.value(key), experiment.baseline().value(key)),
-        )
+        movements = experiment.movements(control, keys)
+    for key, moved in movements.items():
+        gap = experiment.gaps[key]
         if moved > max(gap.threshold, gap.repeat_tolerance):
             raise _set_up_varies(sides, experiment.name_of(key))
-    again.remove()
     training.control_has_agreed = True
 
 

@@ -1,4 +1,8 @@
-"""One step from equal state, which either side can take again and again with other shardings."""
+"""One step from equal state, which either side can take again and again with other shardings.
+
+The baseline's optimizer is *given* the subject's gradients in place of its own. So a wrong gradient
+shows only as a difference in that gradient, and a different update points at the optimizer.
+"""
 
 from __future__ import annotations
 
@@ -77,7 +81,6 @@ class Experiment:
         return self._kept(self.sides.subject, sharding)
 
     def baseline(self, sharding: Sharding = AS_READ) -> Outcome:
-        """The baseline updates with the subject's gradients, so that updates are compared alone."""
         return self._kept(self.sides.baseline, sharding)
 
     def simplest_form(self, sharding: Sharding) -> Sharding:
@@ -119,6 +122,22 @@ class Experiment:
             sharding.shards(self.batch.sizes),
             self._combinations,
         )
+
+    def movements(
+        self,
+        side: Side,
+        keys: list[str],
+        sharding: Sharding = AS_READ,
+        state: Archive | None = None,
+    ) -> dict[str, float]:
+        """Takes the step once more, and returns how far each quantity is from where it was."""
+        first, given = (
+            (self.baseline(), self.subject()) if side.is_baseline else (self.subject(), None)
+        )
+        again = self.run(side, sharding, state=state, gradients_of=given, only=keys)
+        movements = {key: distance(again.value(key), first.value(key)) for key in keys}
+        again.remove()
+        return movements
 
     def request(
         self,
@@ -201,13 +220,12 @@ class Experiment:
         subject, baseline = self.subject(), self.baseline()
         for key in subject.keys(*PER_REPLICA):
             self._combinations[key] = self._best_combination(key)
-        gradient_kind = Kind.GRADIENT if baseline.keys(Kind.GRADIENT) else Kind.WEIGHT
         distances, sizes, gradient_elements = {}, {}, {}
         for key in self._compared_keys():
             copies, value = values_to_compare(subject, baseline, key)
             distances[key] = max(distance(copy, value) for copy in copies)
             sizes[key] = norm(value)
-            if self.kind_of(key) is gradient_kind:
+            if self.kind_of(key) is baseline.gradient_kind:
                 gradient_elements[key] = value.size
         # A gradient that is zero by cancellation, such as a bias's before a normalisation, is
         # rounded at the scale of the other gradients.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -126,3 +127,8 @@ class Failure(Measurement):
     moment: str
     """What was being done, as in "In its set-up"."""
     affects: Affects = "training"
+    is_in_the_set_up: bool = False
+
+
+Measurements = Generator[Measurement, None, None]
+"""If a side fails while one of them is being explained, that error is thrown into the generator."""

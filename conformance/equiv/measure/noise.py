@@ -17,8 +17,9 @@ from distcheck.conformance.equiv.setup.shardings import AS_READ, Sharding, reord
 
 _CONFIRMATIONS = 3
 _TIMES_THE_NUDGE = 1000
+"""Reordering the rows is no mere rounding if it moves a value this much more than a nudge does,"""
 _PART_OF_THE_VALUE = 0.01
-"""If reordering the rows moves a value further than both of these, that is no rounding."""
+"""and also by more than this fraction of the value."""
 
 
 def measure(experiment: Experiment) -> None:
@@ -27,17 +28,17 @@ def measure(experiment: Experiment) -> None:
     Noise can only clear a suspect. So a later step that has none gets the noise of an earlier one.
     """
     known, gaps = experiment.training.relative_noise, experiment.gaps
-    occasion = experiment.action, experiment.batch.split
-    if occasion in known:
+    kind_of_step = experiment.action, experiment.batch.split
+    if kind_of_step in known:
         if suspects := experiment.suspects():  # This is quick, and finds a part of their noise.
             experiment.add_noise(_movements(experiment, suspects, reordered(experiment.seed)))
         if not experiment.suspects():
-            earlier = known[occasion]
+            earlier = known[kind_of_step]
             experiment.add_noise({key: earlier.get(key, 0) * gaps[key].scale for key in gaps})
             return
     _measure_anew(experiment)
     if not experiment.row_order_matters:
-        known[occasion] = {key: gap.noise / gap.scale for key, gap in gaps.items() if gap.scale}
+        known[kind_of_step] = {key: gap.noise / gap.scale for key, gap in gaps.items() if gap.scale}
 
 
 def _measure_anew(experiment: Experiment) -> None:
@@ -127,11 +128,8 @@ def unrepeatable(experiment: Experiment) -> list[str]:
 def _movements(
     experiment: Experiment, keys: list[str], sharding: Sharding, state: Archive | None = None
 ) -> dict[str, float]:
-    """Returns how far each quantity moves when the baseline takes the step again in this way."""
-    side, given = experiment.sides.baseline, experiment.subject()
-    again = experiment.run(side, sharding, state=state, gradients_of=given, only=keys)
-    movements = {key: distance(again.value(key), experiment.baseline().value(key)) for key in keys}
-    again.remove()
+    """The baseline's movements. A value that is not finite gives no measure of noise."""
+    movements = experiment.movements(experiment.sides.baseline, keys, sharding, state)
     return {key: moved if math.isfinite(moved) else 0.0 for key, moved in movements.items()}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,9 +53,13 @@ class Outcome:
     def keys(self, *kinds: Kind) -> list[str]:
         return [key for key, quantity in self.quantities.items() if quantity.kind in kinds]
 
-    def gradient_keys(self) -> list[str]:
+    @functools.cached_property
+    def gradient_kind(self) -> Kind:
         """Without an optimizer, the change of a weight is all there is to see of its gradient."""
-        return self.keys(Kind.GRADIENT) or self.keys(Kind.WEIGHT)
+        return Kind.GRADIENT if self.keys(Kind.GRADIENT) else Kind.WEIGHT
+
+    def gradient_keys(self) -> list[str]:
+        return self.keys(self.gradient_kind)
 
     def first_not_finite(self, *kinds: Kind) -> str | None:
         for key in self.keys(*kinds):

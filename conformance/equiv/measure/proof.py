@@ -5,10 +5,10 @@ from __future__ import annotations
 from distcheck.adapters.probe.protocol import Fact
 from distcheck.conformance.equiv.measure.training import Training
 from distcheck.conformance.equiv.no_verdict import NoVerdict
+from distcheck.reports.common.text import first_few
 
 _COARSEST_THRESHOLD = 0.25
 """If noise could hide a difference of this part of every gradient, agreement proves nothing."""
-_MOST_NAMED = 3
 
 
 def require_proof(training: Training) -> None:
@@ -27,8 +27,9 @@ def require_proof(training: Training) -> None:
     if labels := list(dict.fromkeys(training.uncomparable.values())):
         raise NoVerdict(
             "not-comparable",
-            f"its step changes {', '.join(labels[:_MOST_NAMED])}, which cannot be compared: the "
-            "sides have it in different shapes, or the replicas' values do not combine to one's",
+            f"its step changes {first_few(labels)}, which cannot be compared: the "
+            "sides have it in different shapes, or the replicas' values do not combine to "
+            "the baseline's",
         )
     if Fact.UNTRACKED_VARIABLE in sides.facts:
         raise NoVerdict(

@@ -1,7 +1,8 @@
 """The random draws of a step: how they belong to rows, and whether the replicas draw alike.
 
 The probe replaces each draw by numbers that depend on the row, so that a row gets the same dropout
-mask on both sides. For that it must be told which axis of the draw holds the rows.
+mask on both sides. For that it must be told which axis of the draw holds the rows. That is a
+draw's *layout*, whose four kinds `DrawLayout` describes.
 """
 
 from __future__ import annotations

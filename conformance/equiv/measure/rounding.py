@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from distcheck.adapters.probe.archive import Array
-from distcheck.adapters.probe.protocol import Variable
+from distcheck.adapters.probe.protocol import VariableInfo
 from distcheck.conformance.equiv.measure.arrays import norm
 
 
@@ -20,7 +20,7 @@ class Precision(NamedTuple):
     large_nudge: float
     """If they are moved by up to this much, all of them do."""
     tensor_tolerance: float
-    """A tensor inside a step that is off by less than this part of its norm is still right."""
+    """A tensor inside a step that is off by less than this fraction of its norm is still right."""
 
 
 FLOAT32 = Precision(2.0**-24, 2.0**-23, 2.0**-16, 1e-4)
@@ -30,11 +30,11 @@ PRECISIONS = {
     "float32": FLOAT32,
 }
 LEAST_FLOOR = 64 * FLOAT32.roundoff
-"""A value may be off by this part of itself, whatever the measured noise."""
+"""A value may be off by this fraction of itself, whatever the measured noise."""
 _NOISE_MARGIN = 4
 """A difference must be this many times the measured noise."""
 _THREAD_ORDER = 0.001
-"""Sums that threads take in another order move a result by less than this part of its scale."""
+"""Sums in another order of threads move a result by less than this fraction of its scale."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def is_close_to(constant: float, wanted: float) -> bool:
     return math.isclose(constant, wanted, rel_tol=1e-5)
 
 
-def storage_error(variable: Variable, before: Array) -> float:
+def storage_error(variable: VariableInfo, before: Array) -> float:
     """A change is known only as well as the values before and after it are stored."""
     if variable.is_exact:
         return 0.0

@@ -73,11 +73,16 @@ def _compare_overflow(experiment: Experiment, number: int) -> Iterator[Overflow]
     sides, ruined = experiment.sides, experiment.subject().first_not_finite(Kind.WEIGHT)
     if not ruined or not sides.baseline.is_undistributed:
         return
-    with_own_gradient = experiment.run(sides.baseline)
-    baseline_is_ruined = with_own_gradient.first_not_finite(Kind.WEIGHT)
-    with_own_gradient.remove()
-    if not baseline_is_ruined:
+    if not _not_finite_by_itself(experiment, Kind.WEIGHT):
         yield Overflow(sides=sides, step=number, experiment=experiment, ruined=ruined)
+
+
+def _not_finite_by_itself(experiment: Experiment, *kinds: Kind) -> str | None:
+    """Returns the label of what is not finite when the baseline uses its own gradients."""
+    outcome = experiment.run(experiment.sides.baseline)
+    key = outcome.first_not_finite(*kinds)
+    outcome.remove()
+    return outcome.quantities[key].label if key else None
 
 
 def confirm(experiment: Experiment, suspects: list[str]) -> tuple[list[str], list[Omission]]:
@@ -99,13 +104,10 @@ def _require_finite(experiment: Experiment) -> None:
     if not experiment.baseline().first_not_finite(Kind.GRADIENT, Kind.WEIGHT):
         return
     sides = experiment.sides
-    with_own_gradient = experiment.run(sides.baseline)
-    broken = with_own_gradient.first_not_finite(Kind.GRADIENT, Kind.WEIGHT)
-    with_own_gradient.remove()
-    if broken:
+    if label := _not_finite_by_itself(experiment, Kind.GRADIENT, Kind.WEIGHT):
         raise NoVerdict(
             "program-fails",
-            f"its first step gives NaN or infinity in {with_own_gradient.quantities[broken].label} "
+            f"its first step gives NaN or infinity in {label} "
             f"even {sides.baseline.where_it_runs} (at {sides.stage.location})",
         )
 

@@ -25,8 +25,9 @@ class TrialResult(NamedTuple):
     revisions: list[tuple[Finding, Finding]]
     """Each finding whose remedy was tried, and the same with what came of that."""
     uncovered: list[Finding]
+    """The findings behind a failure that a remedy has ended."""
     steps: list[Step]
-    """These two lay behind a failure that a remedy has ended."""
+    """The steps that such a failure had kept from being compared."""
 
 
 def worth_trying(
@@ -65,7 +66,9 @@ def try_remedies(
 
     changes: dict[TrialChange, str] = {}
     if fixes:
-        changes["keras-fixes"] = f"the Keras {'fixes' if fixes[1:] else 'fix'} {', '.join(fixes)}"
+        changes["keras-fixes"] = (
+            f"the Keras {'fixes' if len(fixes) > 1 else 'fix'} {', '.join(fixes)}"
+        )
     if in_scope:
         changes["whole-script-in-scope"] = "all of the script in the scope"
     how = " and ".join(changes.values())
@@ -84,7 +87,7 @@ def try_remedies(
     uncovered: list[Finding] = []
     for finding in after.findings:
         if not any(is_same(finding, earlier) for earlier in (*report.findings, *uncovered)):
-            evidence = [*finding.evidence, f"It lies behind the failure, and shows with {how}."]
+            evidence = [*finding.evidence, f"This was found with {how}, behind the failure."]
             uncovered.append(finding.model_copy(update={"evidence": evidence}))
     compared = {step.stage for step in report.steps}
     return TrialResult(revisions, uncovered, [s for s in after.steps if s.stage not in compared])

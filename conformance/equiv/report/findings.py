@@ -22,7 +22,7 @@ _MAY_FOLLOW_FROM_TRAINING = (Kind.STATE, Kind.LOG, Kind.RETURNED)
 
 
 @dataclass(eq=False)
-class Fault:
+class RecordedFault:
     """A finding of the report, with what is needed to recognise it when it shows again."""
 
     finding: Finding
@@ -32,22 +32,27 @@ class Fault:
     effects: dict[Split, float] = field(default_factory=dict)
     """Its effect on the batches of each split."""
 
+    @property
+    def is_a_difference_in_steps(self) -> bool:
+        return bool(self.effects)
+
 
 class StageFindings:
     """The findings of one stage. Each goes into the report at once, so that Ctrl-C loses none."""
 
     def __init__(self, report: Equivalence, request: Request) -> None:
-        self.faults: list[Fault] = []
+        self.faults: list[RecordedFault] = []
         self._report, self._request, self._stage = report, request, len(report.stages)
         self._explained: set[Hashable] = set()
+        self._diagnosed_in_this_step: set[str] = set()
 
     @property
-    def without_warnings(self) -> list[Fault]:
+    def without_warnings(self) -> list[RecordedFault]:
         return [fault for fault in self.faults if not fault.finding.warning]
 
     def is_explained(self, experiment: Experiment, key: str) -> bool:
-        """What only an allowed finding explains is looked at again, for what may lie behind."""
-        return _occasion(experiment, key) in self._explained
+        """Whether a finding covers this quantity. An allowed one does not: it may hide more."""
+        return _explanation_key(experiment, key) in self._explained
 
     def needs_culprit(self, diagnosis: Diagnosis) -> bool:
         """Locating takes steps, which are spared for a fault that has been located already."""
@@ -67,23 +72,24 @@ class StageFindings:
         if fault:
             _add_sighting(fault, diagnosis)
         is_settled = not fault or not fault.finding.allowed
-        if is_settled and diagnosis.difference and not _is_of_batch_norm(diagnosis):
-            self._mark_explained(diagnosis.difference.experiment, diagnosis.difference.keys)
+        if difference := diagnosis.difference:
+            self._diagnosed_in_this_step.update(difference.keys)
+            if is_settled and not _is_of_batch_norm(diagnosis):
+                self._mark_explained(difference.experiment, difference.keys)
         return fault is not None
 
-    def explain_the_rest(self, measurement: StepMeasurement, diagnoses: list[Diagnosis]) -> None:
-        """What differs and has no diagnosis of its own is a consequence of a fault, if any."""
+    def explain_the_rest(self, measurement: StepMeasurement) -> None:
+        """What differs and has had no diagnosis of its own is a consequence of a fault, if any."""
         has_a_fault = not all(fault.finding.allowed for fault in self.faults)
         if has_a_fault and not isinstance(measurement, BatchNormMeasurement):
-            diagnosed = {
-                key for each in diagnoses if each.difference for key in each.difference.keys
-            }
-            self._mark_explained(measurement.experiment, set(measurement.differing) - diagnosed)
+            undiagnosed = set(measurement.differing) - self._diagnosed_in_this_step
+            self._mark_explained(measurement.experiment, undiagnosed)
+        self._diagnosed_in_this_step.clear()
 
     def _mark_explained(self, experiment: Experiment, keys: Iterable[str]) -> None:
-        self._explained |= {_occasion(experiment, key) for key in keys}
+        self._explained |= {_explanation_key(experiment, key) for key in keys}
 
-    def _same_fault(self, diagnosis: Diagnosis, culprit: Culprit) -> Fault | None:
+    def _same_fault(self, diagnosis: Diagnosis, culprit: Culprit) -> RecordedFault | None:
         """Returns the earlier fault that shows again. One in the logs hides none in training."""
         where = sources.where(culprit.location) if culprit else None
         same_cause = [
@@ -106,7 +112,7 @@ class StageFindings:
                     candidates = [f for f in self.without_warnings if f.finding.where == where]
         return candidates[0] if candidates else None
 
-    def _roots_in_training(self, diagnosis: Diagnosis) -> list[Fault]:
+    def _roots_in_training(self, diagnosis: Diagnosis) -> list[RecordedFault]:
         """Returns the faults in training from which a loss or a running value would differ so."""
         cause, kind = diagnosis.cause, _kind(diagnosis)
         if kind and kind not in _MAY_FOLLOW_FROM_TRAINING:
@@ -119,12 +125,12 @@ class StageFindings:
         ]
         # How returned values are combined is a guess, which a wrong loss can mislead.
         if cause.follows_from_any or kind is Kind.RETURNED:
-            return [fault for fault in in_training if fault.cause.affects_logs]
+            return [fault for fault in in_training if fault.cause.explains_wrong_logs]
         return [
             fault for root in cause.follows_from for fault in in_training if fault.cause is root
         ]
 
-    def _new_fault(self, diagnosis: Diagnosis, culprit: Culprit, advice: Advice) -> Fault:
+    def _new_fault(self, diagnosis: Diagnosis, culprit: Culprit, advice: Advice) -> RecordedFault:
         cause, difference = diagnosis.cause, diagnosis.difference
         is_warning = cause.is_warning and cause.id not in self._request.forbid
         finding = Finding(
@@ -152,11 +158,11 @@ class StageFindings:
         if difference and diagnosis.affects == "training":
             finding.layers = summaries.by_layer(difference.experiment)
         self._report.findings.append(finding)
-        self.faults.append(Fault(finding, cause, advice, _is_as_written(diagnosis)))
+        self.faults.append(RecordedFault(finding, cause, advice, _is_as_written(diagnosis)))
         return self.faults[-1]
 
 
-def _add_sighting(fault: Fault, diagnosis: Diagnosis) -> None:
+def _add_sighting(fault: RecordedFault, diagnosis: Diagnosis) -> None:
     """Adds to a finding where it has shown this time, and with what effect."""
     finding, difference = fault.finding, diagnosis.difference
     names = dict.fromkeys([*finding.also, *diagnosis.names])
@@ -192,7 +198,7 @@ def _is_of_batch_norm(diagnosis: Diagnosis) -> bool:
     return isinstance(diagnosis.measurement, BatchNormMeasurement)
 
 
-def _is_of_a_further_optimizer(diagnosis: Diagnosis, fault: Fault) -> bool:
+def _is_of_a_further_optimizer(diagnosis: Diagnosis, fault: RecordedFault) -> bool:
     """Whether a second set of gradients has the same fault in the same step, as in a GAN."""
     return _kind(diagnosis) is Kind.GRADIENT and diagnosis.measurement.step == fault.finding.step
 
@@ -204,8 +210,8 @@ def _may_be_meant(diagnosis: Diagnosis) -> bool:
     return not diagnosis.cause.is_a_fault_in_returned_values
 
 
-def _occasion(experiment: Experiment, key: str) -> Hashable:
-    """Two differences have the same occasion if one explanation does for both."""
+def _explanation_key(experiment: Experiment, key: str) -> Hashable:
+    """Two differences have the same key if one explanation does for both."""
     quantity, split = experiment.quantity(key), experiment.batch.split
     if quantity.kind in (Kind.LOG, Kind.BATCH_LOG):  # `evaluate` logs by the same code as `fit`.
         return quantity.kind, quantity.logged_as or key, split

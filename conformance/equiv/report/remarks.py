@@ -6,6 +6,7 @@ from distcheck.adapters.probe.protocol import Fact
 from distcheck.conformance.equiv.cause import Cause
 from distcheck.conformance.equiv.diagnose.reruns import LEFT_OVER
 from distcheck.conformance.equiv.setup.sides import LoadedSides, Sides
+from distcheck.reports.common.text import first_few
 from distcheck.reports.equiv.model import Omission, OmissionKind
 
 _NOTES = {
@@ -29,7 +30,6 @@ _OMISSIONS: dict[Fact, tuple[OmissionKind, str]] = {
 }
 _COARSE_THRESHOLD = 0.005
 """A threshold from this part of the gradient upwards is worth saying."""
-_MOST_NAMED = 5
 
 
 def notes(sides: LoadedSides) -> list[str]:
@@ -54,7 +54,7 @@ def notes(sides: LoadedSides) -> list[str]:
         )
     if isinstance(sides, Sides) and sides.unmatched_variables:
         labels = [unmatched.variable.label for unmatched in sides.unmatched_variables.values()]
-        notes.append(f"These variables exist on one side only: {', '.join(labels[:_MOST_NAMED])}.")
+        notes.append(f"These variables exist on one side only: {first_few(labels, 5)}.")
     return notes
 
 
@@ -78,7 +78,10 @@ def omissions(sides: LoadedSides, allowed: list[Cause], finest_threshold: float)
     has_uneven_batches = train and not all(batch.has_equal_shards for batch in train.batches)
     for cause in allowed:
         if cause.hides_smaller_faults:
-            add("behind-allowed", f"a fault below {LEFT_OVER:.0%} of the allowed {cause.id}")
+            add(
+                "behind-allowed",
+                f"a second fault whose effect is under {LEFT_OVER:.0%} of that of {cause.id}",
+            )
         if cause.hides_uneven_batches and has_uneven_batches:
             add("behind-allowed", f"uneven batches behind the allowed {cause.id}")
     return omissions

@@ -13,7 +13,7 @@ from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.measure.measurements import Measurement, StepMeasurement
 from distcheck.conformance.equiv.no_verdict import NoVerdict
 from distcheck.conformance.equiv.report import remarks, summaries
-from distcheck.conformance.equiv.report.findings import Fault, StageFindings
+from distcheck.conformance.equiv.report.findings import RecordedFault, StageFindings
 from distcheck.conformance.equiv.request import Request
 from distcheck.conformance.equiv.results import Advice, Culprit, Diagnosis
 from distcheck.conformance.equiv.setup.sides import LoadedSides, with_its_keras
@@ -105,9 +105,9 @@ class ReportWriter:
             text = f"{diagnosis.names[0]}, as no way of combining the replicas' values gives it"
             self.add_omissions([Omission(kind="value", text=text)])
 
-    def end_measurement(self, measurement: Measurement, diagnoses: list[Diagnosis]) -> None:
+    def end_measurement(self, measurement: Measurement) -> None:
         if isinstance(measurement, StepMeasurement):
-            self.stage.explain_the_rest(measurement, diagnoses)
+            self.stage.explain_the_rest(measurement)
 
     def end_stage(self, sides: LoadedSides, finest_threshold: float = math.inf) -> None:
         self.report.environment = sides.environment
@@ -122,7 +122,7 @@ class ReportWriter:
     # What further comparisons have shown.
 
     @property
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[RecordedFault]:
         """The faults of all stages whose findings still stand as they were first written."""
         standing = set(map(id, self.report.findings))
         return [f for stage in self._stages for f in stage.faults if id(f.finding) in standing]

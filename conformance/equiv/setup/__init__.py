@@ -11,8 +11,7 @@ from distcheck.conformance.equiv.setup.loader import Loader
 from distcheck.conformance.equiv.setup.shardings import AS_READ
 from distcheck.conformance.equiv.setup.side import SideFailed
 from distcheck.conformance.equiv.setup.sides import LoadedSides, NoBatches, SetUpFailure, Sides
-
-_MOST_NAMED = 3
+from distcheck.reports.common.text import first_few
 
 
 def set_up(loader: Loader) -> Sides | SetUpFailure:
@@ -98,5 +97,5 @@ def _require_the_same_model(sides: Sides) -> None:
         raise NoVerdict(
             "not-comparable",
             f"it builds another model on {sides.replicas} replicas than on one: "
-            f"{', '.join(labels[:_MOST_NAMED])} exists in its shape on one side only",
+            f"{first_few(labels)} exists in its shape on one side only",
         )

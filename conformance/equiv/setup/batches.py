@@ -32,7 +32,7 @@ class Batch:
     """For each tensor of the batch, how many rows each replica has read."""
     split: Split
     frequency: float
-    """The part of the data's batches that are split in this way."""
+    """The fraction of the data's batches that are split in this way."""
 
     @property
     def sizes(self) -> list[int]:

@@ -10,10 +10,10 @@ from distcheck.adapters.errors import ProcessLost
 from distcheck.conformance.equiv.no_verdict import NoVerdict
 from distcheck.conformance.processes import stacks
 from distcheck.conformance.processes.sandbox.settings import Blocked
+from distcheck.reports.common.text import first_few
 
 _MOST_KILLS = 2
 """A program whose process is killed more often than this brings that about itself."""
-_MOST_NAMED = 3
 _OPTION_THAT_ALLOWS = {"network": "--network", "files": "--no-sandbox"}
 
 
@@ -32,7 +32,7 @@ class Incidents:
         self._kills_for_memory = _kills_for_memory()
 
     def rule_out_mishap(self, lost: ProcessLost) -> None:
-        """Returns only if the loss may be the program's own doing."""
+        """Raises StartOver or NoVerdict if the process was lost through no fault of the program."""
         if lost.hung and stacks.is_in_garbage_collector(lost.stacks):
             # TensorFlow can deadlock as it frees an iterator, and distcheck decides when it does.
             raise NoVerdict(
@@ -45,7 +45,7 @@ class Incidents:
             self.start_over()
 
     def start_over(self) -> None:
-        """Is called after a kill. Returns only if there have been too many."""
+        """Counts a kill, and raises StartOver unless there have been too many."""
         self.kills += 1
         if self.kills <= _MOST_KILLS:
             raise StartOver
@@ -83,10 +83,8 @@ def blocked_by_the_sandbox(blocked: list[Blocked], consequence: str) -> NoVerdic
 
 
 def _listed(blocked: list[Blocked]) -> str:
-    """Names the last few, which are the likeliest to matter."""
-    names = list(dict.fromkeys(item.what for item in blocked))
-    text = ", ".join(names[-_MOST_NAMED:])
-    return f"{text} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else text
+    """Names the latest first, which are the likeliest to matter."""
+    return first_few(list(dict.fromkeys(item.what for item in reversed(blocked))))
 
 
 def _kills_for_memory() -> int:

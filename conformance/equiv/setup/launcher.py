@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from distcheck.adapters.errors import CannotRun, NoSandbox
-from distcheck.adapters.probe.protocol import Ended, Load, Reply, Settings, Stage
+from distcheck.adapters.probe.protocol import Ended, LoadProgram, Reply, Settings, Stage
 from distcheck.adapters.subjects.subject import Subject
 from distcheck.conformance.equiv.request import TIMEOUT, Request
 from distcheck.conformance.equiv.setup.incidents import Incidents
@@ -61,12 +61,12 @@ class Launcher:
         """Whether the script may run past its training, where it saves and uploads its results."""
         return self._is_harmless or self._request.stages is not None
 
-    def baseline_load(self, stage: int) -> Load:
+    def baseline_load(self, stage: int) -> LoadProgram:
         """Returns the request that runs the program without a strategy, up to this stage."""
         request, pickled = self._request, self._folder / f"function-{id(self)}"
         if request.pickled:
             pickled.write_bytes(request.pickled)
-        return Load(
+        return LoadProgram(
             file=request.file,
             name=request.name,
             pickled=str(pickled) if request.pickled else "",
@@ -78,7 +78,7 @@ class Launcher:
             with_callbacks=not self.why_no_sandbox,
         )
 
-    def load(self, load: Load) -> tuple[WorkerSide, Stage | Ended]:
+    def load(self, load: LoadProgram) -> tuple[WorkerSide, Stage | Ended]:
         """Runs the program in a new side, until it comes to the stage or ends."""
         side = self._preloaded.pop(load.stage, None) or self._begin_loading(load)
         self.shorten_timeout(side)
@@ -124,7 +124,7 @@ class Launcher:
             self._proxy.close()
         caches.remove_unused(self._made_caches)
 
-    def _begin_loading(self, load: Load) -> WorkerSide:
+    def _begin_loading(self, load: LoadProgram) -> WorkerSide:
         if load.baseline:
             side = self._start(self._no_strategy)
         else:

@@ -9,7 +9,7 @@ from typing import Any
 from distcheck.adapters.probe.protocol import (
     DataRead,
     Ended,
-    Load,
+    LoadProgram,
     ReadData,
     Stage,
     WarmedUp,
@@ -47,7 +47,12 @@ class Loader:
     """The owner of one stage's worker processes, which loads them and replaces them."""
 
     def __init__(
-        self, launchers: Launchers, request: Request, load: Load, baseline: WorkerSide, stage: Stage
+        self,
+        launchers: Launchers,
+        request: Request,
+        load: LoadProgram,
+        baseline: WorkerSide,
+        stage: Stage,
     ) -> None:
         self.launchers, self.request, self.stage = launchers, request, stage
         self.load = load
@@ -58,6 +63,7 @@ class Loader:
         self._subject: Side | None = None
         self._whole_script_in_scope = False
         self._notes: list[str] = []
+        self._tracing_failure: SideFailed | None = None
 
     def loaded_sides(self) -> LoadedSides:
         """Until the subject has been tried, the baseline stands in its place."""
@@ -76,6 +82,8 @@ class Loader:
 
     def matched_sides(self, baseline: WarmSide, subject: WarmSide) -> Sides:
         """Both sides will start from the subject's initial values."""
+        if failure := self._tracing_failure:
+            self._notes.append(f"The step ran eagerly, as tf.function cannot trace it: {failure}")
         variables.keep_settings_apart(baseline, subject)
         unmatched = variables.unmatched(baseline, subject)
         baseline.initial_values.remove()
@@ -97,7 +105,7 @@ class Loader:
         if not self.stage.may_be_eager or self.load.eager or failure.lost:
             return False
         self.change_load(eager=True)
-        self._notes.append(f"The step ran eagerly, as tf.function cannot trace it: {failure}")
+        self._tracing_failure = failure
         return True
 
     def reload_baseline(self) -> None:
@@ -147,7 +155,7 @@ class Loader:
         self.baseline, self.load = subject, self._subject_load()
         self._subject = None
 
-    def _subject_load(self) -> Load:
+    def _subject_load(self) -> LoadProgram:
         changes = {
             "baseline": False,
             "whole_script_in_scope": self._whole_script_in_scope,

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.archive import Archive, Array
-from distcheck.adapters.probe.protocol import Fact, Observations, Stage, Variable
+from distcheck.adapters.probe.protocol import Fact, Observations, Stage, VariableInfo
 from distcheck.adapters.subjects.subject import Description
 from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.no_verdict import NoVerdict
@@ -100,7 +100,7 @@ class LoadedSides:
 class UnmatchedVariable(NamedTuple):
     """A variable that only one side has."""
 
-    variable: Variable
+    variable: VariableInfo
     is_the_baselines: bool
     first_values: list[Array]
     """Is empty for a variable of which each replica has its own value."""
@@ -110,7 +110,7 @@ class UnmatchedVariable(NamedTuple):
 class Sides(LoadedSides):
     """Both sides of a stage, with their variables matched, and ready for a step."""
 
-    variables: dict[str, Variable]
+    variables: dict[str, VariableInfo]
     """The variables that both sides have."""
     unmatched_variables: dict[str, UnmatchedVariable]
     initial_state: Archive

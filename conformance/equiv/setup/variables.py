@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distcheck.adapters.probe.archive import Archive
-from distcheck.adapters.probe.protocol import Kind, Variable
+from distcheck.adapters.probe.protocol import Kind, VariableInfo
 from distcheck.conformance.equiv.setup.side import Side
 from distcheck.conformance.equiv.setup.sides import UnmatchedVariable
 
@@ -16,13 +16,13 @@ class WarmSide(NamedTuple):
     """A side whose first step has built everything."""
 
     side: Side
-    variables: dict[str, Variable]
+    variables: dict[str, VariableInfo]
     initial_values: Archive
     """The values from before that step."""
     schedules: list[list[float]]
 
 
-def shared(baseline: WarmSide, subject: WarmSide) -> dict[str, Variable]:
+def shared(baseline: WarmSide, subject: WarmSide) -> dict[str, VariableInfo]:
     return {key: var for key, var in baseline.variables.items() if key in subject.variables}
 
 

@@ -81,6 +81,7 @@ class WorkerSide(Side):
         return [replies[rank] for rank in ranks]
 
     def close(self) -> None:
+        self.is_usable = False
         self._group.children.close()
 
     def _take_in(self, reply: Reply) -> None:

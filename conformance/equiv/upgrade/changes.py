@@ -32,7 +32,7 @@ _SHAPE_THE_LABELS = Remedy(
 
 
 @dataclass(frozen=True)
-class Change:
+class ComponentChange:
     """A component that acts otherwise than in the old environment."""
 
     cause: Cause
@@ -41,11 +41,11 @@ class Change:
     """What is known to have changed."""
 
 
-_UNKNOWN = Change(unexplained.CAUSE, Culprit())
+_UNKNOWN = ComponentChange(unexplained.CAUSE, Culprit())
 
 
-class Changes:
-    """The layers, losses, metrics and optimizers of both sides, as one step has used them."""
+class ChangeFinder:
+    """The search for the layer, loss, metric or optimizer that has changed, within one step."""
 
     def __init__(self, experiment: Experiment) -> None:
         sides, self._experiment = experiment.sides, experiment
@@ -58,7 +58,7 @@ class Changes:
         for outputs in filter(None, (before, now)):
             outputs.remove()
 
-    def behind(self, key: str) -> Change:
+    def behind(self, key: str) -> ComponentChange:
         """Returns the change that the difference in this quantity comes from."""
         experiment = self._experiment
         quantity, subject = experiment.quantity(key), experiment.subject().quantities
@@ -103,17 +103,17 @@ class Changes:
                 return str(key)
         return None
 
-    def _other_setting(self, category: str) -> Change | None:
+    def _other_setting(self, category: str) -> ComponentChange | None:
         """Returns the first component of this category whose settings differ."""
         keys = (key for key, component in self._new.items() if component.category == category)
         return next((self._change(key) for key in keys if self._other_settings(key)), None)
 
-    def _at(self, location: Location) -> Change:
+    def _at(self, location: Location) -> ComponentChange:
         """Returns what is known of the optimizer or the metric that is created there."""
         keys = [key for key, each in self._new.items() if location and each.location == location]
         return self._change(keys[0]) if keys else _UNKNOWN
 
-    def _change(self, key: str) -> Change:
+    def _change(self, key: str) -> ComponentChange:
         component = self._new[key]
         if settings := self._other_settings(key):
             return _other_default(component.location, settings)
@@ -123,7 +123,9 @@ class Changes:
         elif self._keras_differs and component.has_flat_labels:
             known, remedy = _FLAT_LABELS, _SHAPE_THE_LABELS
         does = "gives another result for the same input"
-        return Change(computation.CAUSE, Culprit.that(component.location, does, remedy), known)
+        return ComponentChange(
+            computation.CAUSE, Culprit.that(component.location, does, remedy), known
+        )
 
     def _other_settings(self, key: str) -> dict[str, tuple[Setting, Setting]]:
         old, new = (self._old[key].settings if key in self._old else {}), self._new[key].settings
@@ -137,7 +139,9 @@ class Changes:
         }
 
 
-def _other_default(location: Location, settings: dict[str, tuple[Setting, Setting]]) -> Change:
+def _other_default(
+    location: Location, settings: dict[str, tuple[Setting, Setting]]
+) -> ComponentChange:
     known, arguments = [], []
     for name, (old, new) in settings.items():
         known.append(f"`{name}` was {_shown(old)}, and is {_shown(new)}.")
@@ -147,7 +151,7 @@ def _other_default(location: Location, settings: dict[str, tuple[Setting, Settin
         known.append(_HARD_SIGMOID)
         remedy = _OLD_HARD_SIGMOID
     culprit = Culprit.that(location, "is left to a default", remedy)
-    return Change(default.CAUSE, culprit, " ".join(known))
+    return ComponentChange(default.CAUSE, culprit, " ".join(known))
 
 
 def _same(one: Setting, other: Setting) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from distcheck.adapters.probe.protocol import COMPARED, Inspect, Inspected
@@ -25,7 +26,7 @@ from distcheck.conformance.equiv.results import Advice, Culprit, Diagnosis, Same
 from distcheck.conformance.equiv.setup.batches import Stream
 from distcheck.conformance.equiv.setup.launcher import NO_STRATEGY
 from distcheck.conformance.equiv.upgrade import roots
-from distcheck.conformance.equiv.upgrade.changes import Change, Changes
+from distcheck.conformance.equiv.upgrade.changes import ChangeFinder, ComponentChange
 from distcheck.conformance.equiv.upgrade.old_environment import OldEnvironment
 from distcheck.conformance.equiv.upgrade.set_up import UpgradeSides, counts_differ
 
@@ -38,10 +39,11 @@ class ChangeExplainer:
         self._draws_otherwise = False
         """Whether the replicas draw the same random numbers in just one of the environments."""
 
-    def diagnose(self, measurement: Measurement) -> list[Diagnosis]:
+    def diagnose(self, measurement: Measurement) -> Iterator[Diagnosis]:
         match measurement:
             case BeforeTraining():
-                return [*_other_data(measurement), *_other_starts(measurement)]
+                yield from _other_data(measurement)
+                yield from _other_starts(measurement)
             case StepMeasurement(experiment=experiment):
                 if experiment.action == "train":
                     before, now = (
@@ -49,10 +51,12 @@ class ChangeExplainer:
                         for outcome in (experiment.baseline(), experiment.subject())
                     )
                     self._draws_otherwise |= before != now
-                return _changes(measurement) if measurement.differing else []
+                if measurement.differing:
+                    yield from _changes(measurement)
             case Failure():
-                return [_fails_now(measurement)]
-        return diagnose(measurement, all_causes())
+                yield _fails_now(measurement)
+            case _:
+                yield from diagnose(measurement, all_causes())
 
     def remedy(self, diagnosis: Diagnosis, culprit: Culprit) -> Advice:
         """The remedies of other causes are for what a strategy changes, and would mislead."""
@@ -120,8 +124,8 @@ def _other_starts(measurement: BeforeTraining) -> list[Diagnosis]:
 
 def _changes(measurement: StepMeasurement) -> list[Diagnosis]:
     """Returns one diagnosis for each component that has changed."""
-    experiment, changes = measurement.experiment, Changes(measurement.experiment)
-    keys_of: dict[Change, list[str]] = defaultdict(list)
+    experiment, changes = measurement.experiment, ChangeFinder(measurement.experiment)
+    keys_of: dict[ComponentChange, list[str]] = defaultdict(list)
     for key in sorted(
         measurement.differing, key=lambda key: COMPARED.index(experiment.kind_of(key))
     ):

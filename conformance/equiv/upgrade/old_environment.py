@@ -9,7 +9,6 @@ from dataclasses import replace
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.probe.protocol import Fact, Kind
 from distcheck.adapters.user_code import notebooks
-from distcheck.conformance.equiv.measure.arrays import distance
 from distcheck.conformance.equiv.measure.experiment import Experiment
 from distcheck.conformance.equiv.no_verdict import NoVerdict
 from distcheck.conformance.equiv.request import Request
@@ -20,9 +19,8 @@ from distcheck.conformance.equiv.setup.side import SideFailed
 from distcheck.conformance.equiv.setup.sides import SetUpFailure, Sides
 from distcheck.conformance.equiv.upgrade.set_up import set_up_both
 from distcheck.conformance.runner.pool import Pool
+from distcheck.reports.common.text import first_few
 from distcheck.reports.equiv.model import Omission
-
-_MOST_NAMED = 3
 
 
 class OldEnvironment:
@@ -92,25 +90,18 @@ def _require_matching_state(experiment: Experiment) -> None:
     """A variable of one side alone is never set back, so if it matters, no step repeats."""
     sides, gaps = experiment.sides, experiment.gaps
     keys = [key for key in gaps if experiment.kind_of(key) in (Kind.GRADIENT, Kind.WEIGHT)]
-    for side, first, given in [
-        (sides.baseline, experiment.baseline(), experiment.subject()),
-        (sides.subject, experiment.subject(), None),
-    ]:
-        unmatched = sides.unmatched_variables
+    unmatched = sides.unmatched_variables
+    for side, first in (
+        (sides.baseline, experiment.baseline()),
+        (sides.subject, experiment.subject()),
+    ):
         labels = [unmatched[key].variable.label for key in unmatched if key in first.quantities]
-        if not labels:
-            continue
-        again = experiment.run(side, gradients_of=given, only=keys)
-        has_moved = any(
-            distance(again.value(key), first.value(key)) > gaps[key].repeat_tolerance
-            for key in keys
-        )
-        again.remove()
-        if has_moved:
+        movements = experiment.movements(side, keys) if labels else {}
+        if any(moved > gaps[key].repeat_tolerance for key, moved in movements.items()):
             raise NoVerdict(
                 "not-comparable",
                 "its step depends on a variable that cannot be matched with any in the other "
-                f"environment: {' or '.join(labels[:_MOST_NAMED])}",
+                f"environment: {first_few(labels)}",
             )
 
 

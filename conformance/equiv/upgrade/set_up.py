@@ -17,9 +17,9 @@ from distcheck.conformance.equiv.setup.sides import NoBatches, SetUpFailure, Sid
 from distcheck.conformance.equiv.setup.variables import WarmSide
 from distcheck.conformance.equiv.upgrade import initial_values
 from distcheck.conformance.equiv.upgrade.initial_values import OtherStart
+from distcheck.reports.common.text import first_few
 from distcheck.reports.equiv.model import Omission
 
-_MOST_NAMED = 3
 _OTHER_ROWS = Omission(
     kind="input-pipeline", text="the input pipeline (it gives other rows, maybe by chance)"
 )
@@ -102,7 +102,7 @@ def _require_the_same_weights(sides: Sides) -> None:
     parts = []
     for name, is_old in ("the old environment", True), ("this one", False):
         if labels := [each.variable.label for each in weights if each.is_the_baselines == is_old]:
-            parts.append(f"only {name} has {', '.join(labels[:_MOST_NAMED])}")
+            parts.append(f"only {name} has {first_few(labels)}")
     if parts:
         text = f"the weights cannot be matched by name and shape: {'; '.join(parts)}"
         raise NoVerdict("not-comparable", text)

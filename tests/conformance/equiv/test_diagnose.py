@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy_side import Program, causes, compared, right
+from numpy_side import NumpySide, Program, causes, compared, right
 
 from distcheck.adapters.probe.protocol import DataPass
 from distcheck.conformance.equiv.causes.data import overlap
@@ -72,6 +72,19 @@ def test_an_allowed_cause_leaves_it_equivalent_and_says_what_it_may_hide(tmp_pat
     report = compared(tmp_path, FAULTS["clipping"], [12, 12], [9, 4], allow={"clipping"})
     assert (report.verdict, causes(report)) == ("equivalent", ["clipping"])
     assert [omission.kind for omission in report.omissions] == ["behind-allowed"] * 2
+
+
+def test_a_subject_that_fails_while_its_step_is_diagnosed_is_a_finding(tmp_path, monkeypatch):
+    step = NumpySide._step
+
+    def fails_with_tape_gradients(side, request):
+        if request.with_tape_gradients and not side.is_baseline:
+            raise RuntimeError("not again")
+        return step(side, request)
+
+    monkeypatch.setattr(NumpySide, "_step", fails_with_tape_gradients)
+    first, *_ = compared(tmp_path, FAULTS["update-scale"], [12, 12]).findings
+    assert (first.cause, first.step) == ("fails", 1)
 
 
 def stream(*workers):

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from numpy_side import Program, causes, compared, loader_of, right
 
-from distcheck.conformance.equiv.measure import Plan, measure
+from distcheck.conformance.equiv.measure import MeasuringPlan, measure
 from distcheck.conformance.equiv.measure.measurements import Failure, StepMeasurement
 from distcheck.conformance.equiv.measure.training import Training
 from distcheck.conformance.equiv.progress import Progress
@@ -14,7 +14,7 @@ from distcheck.conformance.equiv.setup import set_up
 
 def measured(folder, program, kind, *batches):
     training = Training(set_up(loader_of(folder, program, *batches)), seed=0)
-    plan = Plan(5, lambda experiment: [], lambda experiment, key: False, Progress())
+    plan = MeasuringPlan(5, lambda experiment: [], lambda experiment, key: False, Progress())
     return [each for each in measure(training, plan) if isinstance(each, kind)]
 
 

@@ -136,6 +136,15 @@ def test_a_step_that_builds_its_model_is_told_to_build_it_first(pool):
     assert "Build the model in the scope before the loop" in finding.fix
 
 
+@pytest.mark.thorough
+@pytest.mark.skipif(KERAS_2, reason="the fixes are for Keras 3")
+@pytest.mark.parametrize(("who", "wanted"), [("chief", ["drift"]), ("all", [])])
+def test_a_callback_must_set_the_rate_on_every_worker(pool, who, wanted):
+    options = {"words": [who], "keras_fixes": NAMES, "steps": 1}
+    report = verdict(pool, "fit_scripts", "rate_set_by", "tf.multi_worker", **options)
+    assert (report.reason, causes(report)) == ("", wanted)
+
+
 def marked_line(name):
     source = (PROGRAMS / "broken.py").read_text()
     return source.count("\n", 0, source.index("# here", source.index(f"def {name}("))) + 1

@@ -3,14 +3,14 @@
 import pytest
 from numpy_side import KERNEL, Program, causes, compared, loader_of
 
-from distcheck.adapters.probe.protocol import DataPass, Kind, Variable
+from distcheck.adapters.probe.protocol import DataPass, Kind, VariableInfo
 from distcheck.conformance.equiv.setup import set_up, shardings
 from distcheck.conformance.equiv.setup.batches import Stream
 from distcheck.conformance.equiv.setup.sides import SetUpFailure
 
 
 def scalar(name, kind, value):
-    return {name: (Variable(label=name, name=name, kind=kind), value)}
+    return {name: (VariableInfo(label=name, name=name, kind=kind), value)}
 
 
 def raising_on(count):

@@ -83,5 +83,17 @@ def schedule_in_epochs():
     _growing(lambda size: 36 // size)
 
 
+def rate_set_by():
+    """The `chief` alone, or `all` workers."""
+    is_chief = json.loads(os.environ["TF_CONFIG"])["task"]["index"] == 0
+
+    def lower(epoch, logs):
+        if is_chief or sys.argv[2] == "all":
+            model.optimizer.learning_rate.assign(0.001)
+
+    model = compiled(network(), keras.optimizers.SGD(0.01))
+    model.fit(pairs(), callbacks=[keras.callbacks.LambdaCallback(on_epoch_begin=lower)])
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

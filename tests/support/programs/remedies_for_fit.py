@@ -19,12 +19,12 @@ def _fit(make_model, data=None, **options):
     model.fit(pairs() if data is None else data, **options)
 
 
-def total(x):  # Over all replicas. Keras also calls with none, to build the model.
+def total(x):  # Over all replicas. The context is None while Keras builds.
     context = tf.distribute.get_replica_context()
     return context.all_reduce("SUM", x) if context else x
 
 
-def gathered(x):  # The rows of all replicas. Keras also calls with none, to build the model.
+def gathered(x):  # The rows of all replicas. The context is None while Keras builds.
     context = tf.distribute.get_replica_context()
     return context.all_gather(x, axis=0) if context else x
 

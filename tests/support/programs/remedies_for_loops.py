@@ -42,7 +42,7 @@ def _with_gradients(update, model=None):
     return take
 
 
-def total(x):  # Over all replicas. Keras also calls with none, to build the model.
+def total(x):  # Over all replicas. The context is None while Keras builds.
     context = tf.distribute.get_replica_context()
     return context.all_reduce("SUM", x) if context else x
 
