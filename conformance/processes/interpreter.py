@@ -11,7 +11,6 @@ from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun
 
-_OURS = [f"distcheck.{name}" for name in ("adapters", "conformance", "reference", "reports")]
 _LENT = ["annotated_types", "psutil", "pydantic", "pydantic_core", "typing_inspection"]
 """What a worker imports, and TensorFlow does not bring along."""
 _REQUIRED = ["pydantic>=2.7", "psutil"]
@@ -54,11 +53,10 @@ class Interpreter:
 
         Nothing else of our environment may be seen from there, and nothing of its own changes.
         """
-        for name in [*_OURS, *self._lacking(_LENT)]:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in ["distcheck", *self._lacking(_LENT)]:
             if (spec := importlib.util.find_spec(name)) and spec.origin:
-                link = folder.joinpath(*name.split("."))
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(Path(spec.origin).parent)
+                (folder / name).symlink_to(Path(spec.origin).parent)
         paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
         variables = {"PYTHONPATH": os.pathsep.join(paths)}
         if (trial := self._run(_TRIAL, [], variables)).returncode:
