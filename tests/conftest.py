@@ -1,15 +1,76 @@
+import collections
 import importlib.util
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import systems
 from helpers import DISTCHECK, SUPPORT, Finished
 
 from distcheck.conformance.runner.pool import Pool
+
+SLOW_FIXTURES = {"browser", "execute", "launch", "pool"}
+"""These start other programs. `distcheck` and `sandboxed` do so through `execute`."""
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("selection", "which of distcheck's own tests to run")
+    for flag, text in [
+        ("--quick", "leave out the tests that need TensorFlow or start other programs"),
+        ("--thorough", "also run the tests that are marked `thorough`"),
+        ("--samples", "also run equiv on the sample programs, which are marked `samples`"),
+    ]:
+        group.addoption(flag, action="store_true", help=text)
+
+
+@pytest.hookimpl(tryfirst=True)  # `-m thorough` must see the markers that are added here.
+def pytest_collection_modifyitems(config, items):
+    """Chooses by the options above, so that `-m` and `-k` can only narrow the choice."""
+    mark_later_cases_thorough(items)
+    named = named_tests(config)
+    chosen, left_out = [], []
+    for item in items:
+        is_named = (item.path, item.name) in named or (item.path, item.originalname) in named
+        if is_named or is_asked_for(item, config.option):
+            chosen.append(item)
+        else:
+            left_out.append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = chosen
+
+
+def mark_later_cases_thorough(items):
+    cases_seen = collections.Counter()
+    for item in items:
+        marker = item.get_closest_marker("thorough_after")
+        if marker and not item.get_closest_marker("thorough"):
+            (count,) = marker.args
+            cases_seen[item.function] += 1
+            if cases_seen[item.function] > count:
+                item.add_marker("thorough")
+
+
+def named_tests(config):
+    """The file and the name of each test that the command line gives as FILE::NAME."""
+    named = set()
+    for argument in config.args:
+        file, _, name = argument.partition("::")
+        named.add((Path(os.path.abspath(config.invocation_params.dir / file)), name))
+    return named
+
+
+def is_asked_for(item, options):
+    if item.get_closest_marker("samples"):
+        return options.samples
+    if item.get_closest_marker("thorough"):
+        return options.thorough
+    if item.get_closest_marker("tensorflow") or SLOW_FIXTURES.intersection(item.fixturenames):
+        return not options.quick
+    return True
 
 
 def pytest_runtest_setup(item):

@@ -105,10 +105,11 @@ def test_the_reference_example():
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("folder", "subject", "selection"),
     [
-        pytest.param("dtensor", "dtensor", "", marks=pytest.mark.thorough),
+        ("dtensor", "dtensor", ""),
         ("sonnet", "replicator", "on_write.mean or scatter.repeated_rows or all_reduce.sum"),
     ],
 )
@@ -121,6 +122,7 @@ def test_an_example_is_green(pool, monkeypatch, folder, subject, selection):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_the_example_package_through_its_entry_point(distcheck, tmp_path):
     """`tox -e wide-strategy` really installs it, and runs every case."""
     package, record = EXAMPLES / "wide-strategy", tmp_path / "site" / "wide_strategy-1.dist-info"
@@ -142,15 +144,27 @@ def test_the_example_package_through_its_entry_point(distcheck, tmp_path):
     }
 
 
-def test_the_workflow_and_the_manual_name_the_whole_matrix():
+def tox_labels():
+    """The set of environments that each label of tox.ini stands for."""
     tox = configparser.ConfigParser(interpolation=None)
     tox.read(ROOT / "tox.ini")
-    labels = dict(line.split(" = ") for line in tox["tox"]["labels"].strip().splitlines())
-    matrix, examples = (set(labels[name].split(", ")) for name in ("matrix", "examples"))
+    lists = dict(line.split(" = ") for line in tox["tox"]["labels"].strip().splitlines())
+    return {label: set(names.split(", ")) for label, names in lists.items()}
+
+
+def test_the_workflow_runs_every_environment_that_tests():
     workflow = (ROOT / ".github" / "workflows" / "matrix.yml").read_text()
-    assert set(re.findall(r"env: ([\w-]+),", workflow)) >= (matrix | examples) - {"report"}
-    table = UPGRADING.read_text().partition("## The matrix")[2]
-    assert set(re.findall(r"^\| `([\w-]+)` \|", table, re.MULTILINE)) == matrix
+    run = set(",".join(re.findall(r'{ env: "?([\w,-]+)"?, python', workflow)).split(","))
+    sections = re.findall(r"^\[testenv:([\w-]+)\]", (ROOT / "tox.ini").read_text(), re.MULTILINE)
+    known = set(sections).union(*tox_labels().values())
+    # `report` has a job of its own, and two larger environments cover `tf215` and `tfnew`.
+    assert known - run == {"docs", "report", "tf215", "tfnew"}
+
+
+def test_the_page_for_contributors_names_the_whole_matrix():
+    section = (ROOT / "CONTRIBUTING.md").read_text().partition("## The matrix")[2]
+    rows = re.findall(r"^\| `([\w-]+)` \|", section.partition("\n## ")[0], re.MULTILINE)
+    assert set(rows) == tox_labels()["matrix"]
 
 
 def test_the_generated_pages_are_current():
@@ -164,6 +178,7 @@ def test_the_readme_counts_the_deviations_that_break_documentation():
     assert "{} of the {} [known deviations]".format(*counts) in (ROOT / "README.md").read_text()
 
 
-def test_ci_runs_the_readmes_test_command():
-    command = (ROOT / ".ci" / "run").read_text().splitlines()[-1]
+def test_ci_runs_the_readmes_test_command_and_then_the_samples():
+    *_, command, last = (ROOT / ".ci" / "run").read_text().splitlines()
+    assert last == "tox -e samples"
     assert f"\n{command}\n" in (ROOT / "README.md").read_text()

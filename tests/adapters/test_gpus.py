@@ -42,6 +42,7 @@ def test_too_few_gpus_are_split(physical, replicas, shares):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("subject", "words"),
     [("tf.mirrored", "sees none"), (faulty("correct_wide_accumulator"), "no replica on a GPU")],
@@ -70,6 +71,7 @@ def test_a_deviation_of_cpus_need_not_show_on_gpus(more, status):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_nccl_is_asked_for_just_the_dtypes_that_its_op_takes(pool, on_cpus, execute):
     code = (
         "import tensorflow as tf; from tensorflow.python.framework import op_def_registry as r\n"
@@ -85,6 +87,7 @@ def test_nccl_is_asked_for_just_the_dtypes_that_its_op_takes(pool, on_cpus, exec
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_steadied_arithmetic_leaves_unseeded_draws_to_chance(execute):
     code = (
         "import tensorflow as tf; from distcheck.adapters.tf import gpus; gpus.steady(tf)\n"

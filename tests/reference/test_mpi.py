@@ -89,6 +89,7 @@ def test_a_mistake_on_one_rank_raises_on_all(execute, tmp_path):
     assert done.code == 0, done.out + done.err
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(("ranks", "nodes"), [(2, 1), (3, 1), (3, 2)])
 def test_the_tuned_path_is_right_call_after_call(execute, tmp_path, monkeypatch, ranks, nodes):
     monkeypatch.setenv(

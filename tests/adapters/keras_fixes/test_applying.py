@@ -29,6 +29,7 @@ def run(execute):
     return in_a_process
 
 
+@pytest.mark.thorough
 def test_importing_loads_nothing_else(run):
     code = """
         import sys
@@ -75,6 +76,7 @@ def test_with_no_strategy_every_bit_is_the_same(run):
     """)
 
 
+@pytest.mark.thorough
 def test_they_hold_once_from_the_call_to_the_end_of_its_block(run):
     run("""
         patches = [patch for name in names.NAMES for patch in applying.load(name).patches]
@@ -99,6 +101,7 @@ def test_they_hold_once_from_the_call_to_the_end_of_its_block(run):
     """)
 
 
+@pytest.mark.thorough
 def test_any_later_version_is_taken_and_no_op_is_run(run):
     code = """
         import contextlib, io, keras, pytest
@@ -121,6 +124,7 @@ def test_any_later_version_is_taken_and_no_op_is_run(run):
     run(code, start="")
 
 
+@pytest.mark.thorough
 def test_a_needed_fix_that_does_not_fit_is_refused_and_keras_is_left_alone(run):
     run("""
         applying.necessity.why_needed = lambda fix: "its fault still shows"

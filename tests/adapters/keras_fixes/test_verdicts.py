@@ -55,6 +55,7 @@ def test_only_what_the_chosen_fixes_mend_is_no_longer_expected(distcheck):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_a_whole_job_on_two_workers(distcheck):
     selection = ("--area", "fixed", "-k", "whole_job or two_networks", "--mode", "function")
     done = distcheck("run", "tf.multi_worker", "--keras-fixes", *MIXED, *selection)

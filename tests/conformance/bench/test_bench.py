@@ -95,6 +95,7 @@ def test_no_label_of_an_arrow_covers_another():
         assert not any(a.covers(b) for a, b in itertools.combinations(labels, 2)), drawing.caption
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("option", "value", "message"),
     [

@@ -8,6 +8,7 @@ from distcheck.adapters.subjects.subject import resolve
 pytestmark = pytest.mark.tensorflow
 
 
+@pytest.mark.thorough_after(8)
 @pytest.mark.parametrize(("clause", "name"), one_of_each_area((c, n) for n, c in FAULTS.items()))
 def test_fault_is_flagged_by_its_clause(pool, name, clause):
     subject = resolve(faulty(name))

@@ -38,6 +38,7 @@ def test_a_word_that_only_the_area_has_leads_to_it():
         select(CATALOGUE, "dropout")
 
 
+@pytest.mark.thorough
 def test_pytest_collects_the_area_when_it_is_named(execute):
     options = ("-q", "-p", "no:cacheprovider", "--collect-only", "-k", "keras.")
     done = execute(sys.executable, "-m", "pytest", "--distcheck", "ref.mirrored", *options)
@@ -92,6 +93,7 @@ def verdicts(pool, name, case_ids):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     "name",
     [

@@ -8,8 +8,6 @@ from helpers import faulty
 
 from distcheck.adapters.subjects.builtin import MAIN_JOB
 
-pytestmark = pytest.mark.slow
-
 
 def assert_conforms(done):
     assert done.code == 0, done.out + done.err
@@ -20,6 +18,7 @@ def assert_conforms(done):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_the_main_job(distcheck, tmp_path):
     done = distcheck("run", timeout=1200)
     if kept := os.environ.get("KEEP_MAIN_JOB"):  # For tox's joined report.
@@ -36,18 +35,14 @@ def test_the_main_job(distcheck, tmp_path):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize(
-    "selection",
-    ["eager and not gather and not dataset", pytest.param("", marks=pytest.mark.thorough)],
-)
-def test_an_unusual_subclass_in_reverse_order(distcheck, selection):
+@pytest.mark.thorough
+def test_an_unusual_subclass_in_reverse_order(distcheck):
     subject = faulty("correct_wide_accumulator")
-    assert_conforms(distcheck("run", subject, "--reverse", "-k", selection))
+    assert_conforms(distcheck("run", subject, "--reverse"))
 
 
-@pytest.mark.parametrize(
-    "replicas", [1, *(pytest.param(n, marks=pytest.mark.thorough) for n in (5, 8))]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("replicas", [1, 5, 8])
 def test_the_reference_at_any_replica_count(distcheck, replicas):
     subjects = ("ref.mirrored", "ref.central_storage")
     selection = ("--mode", "eager", "-k", "not large")

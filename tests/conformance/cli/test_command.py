@@ -15,6 +15,7 @@ from distcheck.conformance.suite.selection import offered
 SMALL = ("-k", "run.args_list")
 
 
+@pytest.mark.thorough_after(3)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -47,6 +48,7 @@ def test_bad_input_is_refused_before_any_work(distcheck, tmp_path, arguments, me
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -69,6 +71,7 @@ def test_a_bad_factory_is_named(pool, tmp_path, source, message):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_a_bad_factory_stops_the_run_before_other_subjects_are_examined(distcheck, tmp_path):
     (tmp_path / "mine.py").write_text("def make(): raise ValueError('\\x1b[2Jboom')")
     (tmp_path / "distcheck-results.json").write_text("earlier")
@@ -120,6 +123,7 @@ def test_the_result_file_has_the_documented_keys(distcheck):
     ]
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -134,6 +138,7 @@ def test_a_bad_result_file_is_named(distcheck, tmp_path, text, cause):
     refused(distcheck("report", "bad.json", "--html", "r.html"), "bad.json", cause)
 
 
+@pytest.mark.thorough
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     ours, theirs = pty.openpty()
     command = [DISTCHECK, "run", "ref.mirrored", "-k", "scope."]
@@ -169,6 +174,7 @@ def test_the_controller_imports_no_tensorflow(execute):
     assert execute(sys.executable, "-c", code).code == 0
 
 
+@pytest.mark.thorough
 def test_a_clause_is_not_taken_for_a_case(distcheck):
     done = distcheck("repro", "tf.mirrored", "reduce.mean_range")
     assert (done.code, "such as reduce.mean_range[beyond=count]" in done.err) == (2, True)
@@ -203,6 +209,7 @@ def test_a_stale_expectation_fails_the_run(distcheck, tmp_path):
     assert "Old." in done.out
 
 
+@pytest.mark.thorough
 def test_recording_again_drops_only_what_the_run_shows_to_be_stale(distcheck, tmp_path):
     (tmp_path / "known.toml").write_text(
         '[[known]]\ncases = ["run.args_list", "run.no_result", "run.args"]\nreason = "Old."\n'

@@ -126,6 +126,7 @@ def test_a_declared_kind_chooses_the_twin_and_the_capabilities(declare, pool):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("name", "selection", "clause", "missing"),
     [
@@ -150,6 +151,7 @@ def test_a_missing_member_is_reported_once_and_blocks_what_needs_it(
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_a_member_of_a_capability_that_is_declared_lacking_may_be_missing(declare, pool):
     factory = faulty("has_no_gather")
     declare(f'[tool.distcheck.subjects.mine]\nfactory = "{factory}"\nlacks.gather = "Not yet."')

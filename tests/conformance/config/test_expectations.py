@@ -138,6 +138,7 @@ def many_entries(count):
     )
 
 
+@pytest.mark.thorough
 def test_the_work_grows_with_the_entries_and_not_with_entries_times_cases(tmp_path):
     about = Description("mirrored", 2, "", [], [], {})
 
@@ -153,6 +154,7 @@ def test_the_work_grows_with_the_entries_and_not_with_entries_times_cases(tmp_pa
     assert (most - more) / 4000 < len(CATALOGUE.cases) / 4
 
 
+@pytest.mark.thorough
 def test_a_file_just_within_the_limit_is_used(distcheck, tmp_path):
     text = many_entries(60_000)
     last = '[[known]]\ncases = "run.args_list"\nreason = "The last one."\n'

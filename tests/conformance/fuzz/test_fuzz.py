@@ -5,6 +5,7 @@ from helpers import WITHOUT_DISTCHECK, faulty
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_a_short_fuzz_finds_no_difference(distcheck, tmp_path):
     done = distcheck("fuzz", "tf.mirrored", "--replicas", 3, "--examples", 60, "--seed", 1)
     assert done.code == 0, done.err

@@ -11,6 +11,7 @@ from distcheck.conformance import DistributionTestBase
 from distcheck.conformance.suite.selection import offered, select
 
 
+@pytest.mark.thorough
 def test_there_is_one_item_for_each_case(execute):
     done = execute(*PYTEST, "--distcheck", "ref.mirrored", "--collect-only")
     items = [line for line in done.out.splitlines() if line.startswith("ref.mirrored::")]
@@ -25,6 +26,7 @@ def test_items_run_beside_the_users_own_tests(execute, tmp_path):
     assert "2 passed, 1 skipped" in done.out
 
 
+@pytest.mark.thorough
 def test_results_are_gathered_from_xdist_workers(execute, tmp_path):
     options = ("-n", 2, "-k", "merge_call.", "--distcheck-json", "r.json")
     done = execute(*PYTEST, "--distcheck", "ref.mirrored", *options)
@@ -52,6 +54,7 @@ def test_an_unknown_subject_exits_2(execute):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_a_blocked_item_fails_if_its_cause_was_not_selected(execute):
     done = execute(*PYTEST, "--distcheck", faulty("gather_is_reversed"), "-k", "gather.tensor")
     assert done.code == 1
@@ -86,6 +89,7 @@ if __name__ == "__main__":
     assert "in reverse order" in done.err
 
 
+@pytest.mark.thorough
 def test_the_base_class_has_one_test_for_each_case_under_pytest(execute, tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "from distcheck.conformance import DistributionTestBase\n"
@@ -116,6 +120,7 @@ def test_the_checks_of_one_class_reach_no_other(tmp_path):
     assert own_tests(suite_class(DistributionTestBase)) == []
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_lone_surrogate_in_an_error_is_an_ordinary_failure(execute, tmp_path, workers):
     (tmp_path / "test_mine.py").write_text(

@@ -48,12 +48,14 @@ def check(distcheck, tmp_path):
     return call
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("words", [ONE_PROCESS, pytest.param(EACH_RANK, marks=needs_mpi)])
 def test_after_a_kill_the_work_is_done_again(check, words):
     done = check("os.kill(os.getpid(), signal.SIGKILL)", words)
     assert done.code == 0, done.out + done.err
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("words", [ONE_PROCESS, pytest.param(EACH_RANK, marks=needs_mpi)])
 @pytest.mark.parametrize("mishap", ["os.abort()", "time.sleep(100)"])
 def test_any_other_loss_is_named(check, mishap, words):

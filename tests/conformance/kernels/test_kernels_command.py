@@ -101,12 +101,14 @@ def test_a_hang_is_located_and_leaves_no_process(distcheck, tmp_path):
         assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.thorough
 def test_a_crash_is_located(distcheck):
     done = distcheck("kernels", f"{FAULTS}:crashes")
     assert done.code == 1
     assert re.search(r"(?s)CRASH .*Segmentation fault.*kernel_faults.py:\d+ in crashes", done.out)
 
 
+@pytest.mark.thorough
 def test_what_a_kernel_prints_is_shown_as_text(distcheck):
     done = distcheck("kernels", f"{FAULTS}:returns_nothing", "--ranks", 2, "--dtype", "int8")
     assert done.code == 1
@@ -114,6 +116,7 @@ def test_what_a_kernel_prints_is_shown_as_text(distcheck):
     assert "  Output    \\x1b[31mred\n" in done.out
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("kernel", "message"),
     [

@@ -25,6 +25,7 @@ def test_every_pattern_of_a_record_names_a_case():
         assert all(entry.covered(catalogue, [pattern]) for pattern in entry.cases), entry
 
 
+@pytest.mark.thorough_after(1)
 def test_a_sample_of_every_collective(distcheck, name):
     done = distcheck("kernels", name, "--ranks", 2, "--dtype", "float32", "-k", "ranks[ or finite")
     assert done.code == 0, done.out + done.err

@@ -23,6 +23,7 @@ def test_another_order_is_wrong_unless_it_is_allowed(distcheck):
     assert distcheck("kernels", "<b>race.xml", "--allow", "order").code == 1
 
 
+@pytest.mark.thorough
 def test_a_file_that_cannot_be_read_costs_the_others_nothing(distcheck):
     done = distcheck("kernels", "broken.xml", "absent.xml", "right.xml")
     refused(done, "broken.xml: it is not well-formed", "absent.xml: no such file")
@@ -38,6 +39,7 @@ def test_an_algorithm_is_written_and_proven(distcheck, tmp_path):
     assert (tmp_path / "b.xml").read_text().startswith('<algo name="bruck"')
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("words", "message"),
     [

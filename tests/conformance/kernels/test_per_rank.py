@@ -49,16 +49,19 @@ def test_the_example_does_what_it_says(check):
     assert "ranks=3" in failure["check"]
 
 
+@pytest.mark.thorough
 def test_the_ranks_end_in_order_so_that_mpi_can_tidy_up(check, tmp_path):
     assert check("right_and_says_goodbye", "-k", "kernel.ranks").code == 0
     assert len(list(tmp_path.glob("ended-*"))) == 2
 
 
+@pytest.mark.thorough
 def test_a_kernel_is_told_its_rank_and_may_be_another_collective(check):
     done = check("right_gather", "--collective", "all_gather", "-k", "shapes")
     assert (done.code, done.statuses()) == (0, {"pass"}), done.out + done.err
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("kernel", "clause", "outcome"),
     [
@@ -72,6 +75,7 @@ def test_a_wrong_kernel_is_flagged(check, kernel, clause, outcome):
     assert (done.code, {r["outcome"] for r in having(done, "fail")}) == (1, {outcome})
 
 
+@pytest.mark.thorough
 def test_a_fault_on_one_rank_is_explained_repeated_reported_and_can_be_expected(
     check, distcheck, execute, tmp_path
 ):
@@ -91,6 +95,7 @@ def test_a_fault_on_one_rank_is_explained_repeated_reported_and_can_be_expected(
     assert check("right_sum", "-k", "kernel.ranks", "--expect", "known.toml", ranks=1).code == 0
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("kernel", "shape"), [("raises_on_one_rank", 97), ("breaks_down_after_a_refusal", 2)]
 )
@@ -111,6 +116,7 @@ def test_a_hang_is_ended_and_located(check, tmp_path):
         assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.thorough
 def test_the_run_goes_on_behind_a_crash(check):
     done = check("crashes_when_empty", "-k", "sizes or layouts")
     (crash,) = having(done, "crash")
@@ -118,6 +124,7 @@ def test_the_run_goes_on_behind_a_crash(check):
     assert (done.code, done.statuses("kernel.layouts")) == (1, {"pass"})
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("kernel", "settings", "message"),
     [
@@ -132,6 +139,7 @@ def test_bad_input_is_not_a_verdict(check, kernel, settings, message):
     refused(check(kernel, **settings), message)
 
 
+@pytest.mark.thorough
 def test_one_page_has_a_column_for_each_library(distcheck, tmp_path):
     done = distcheck("kernels", "mpi", "over_mpi", "--ranks", 2, "--op", "max", "-k", "ranks[")
     assert done.code == 0, done.out + done.err

@@ -39,6 +39,7 @@ def assert_quick_ones_saved(folder):
     assert run["complete"] is False
 
 
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize("number", REQUESTS)
 def test_a_run_that_is_asked_to_stop_writes_every_file(launch, tmp_path, number):
     process = launch(*RUN, "--json", "r.json", "--html", "r.html", "--write-expect=k.toml", "-j1")
@@ -51,6 +52,7 @@ def test_a_run_that_is_asked_to_stop_writes_every_file(launch, tmp_path, number)
     assert not (tmp_path / "k.toml").exists()
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     "command",
     [(*RUN, "--json", "r.json"), (*RUN, "--json", "r.json", "--reverse"), PLUGIN],
@@ -63,6 +65,7 @@ def test_results_are_saved_while_no_further_one_arrives(launch, tmp_path, comman
     assert_quick_ones_saved(tmp_path)
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("number", "options"), [*((n, []) for n in REQUESTS), (signal.SIGTERM, ["-n", 1])]
 )
@@ -76,6 +79,7 @@ def test_pytest_that_is_asked_to_stop_writes_every_file(launch, tmp_path, number
     assert "No verdict" in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.thorough
 def test_under_nohup_a_hang_up_stops_nothing(launch, tmp_path):
     process = launch("nohup", *RUN, "--json", "r.json")
     wait_until((tmp_path / "waiting").exists, process)
@@ -85,6 +89,7 @@ def test_under_nohup_a_hang_up_stops_nothing(launch, tmp_path):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 @pytest.mark.sandbox
 def test_equiv_that_is_asked_to_stop_writes_every_file(launch, tmp_path, number):
@@ -100,6 +105,7 @@ def test_equiv_that_is_asked_to_stop_writes_every_file(launch, tmp_path, number)
     assert "Could not tell" in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_bench_keeps_its_timings(launch, tmp_path, number):
     process = launch(DISTCHECK, "bench", "--json", "b.json")
@@ -109,6 +115,7 @@ def test_bench_keeps_its_timings(launch, tmp_path, number):
     assert (bench["complete"], bench["timings"][0]["size"]) == (False, 1024)
 
 
+@pytest.mark.thorough
 def test_kernels_shows_the_faults_found_so_far(launch, tmp_path):
     (tmp_path / "k.py").write_text(
         "import time\n"

@@ -26,6 +26,7 @@ def shell(execute):
     )
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("rest", ["| head -1", "| true", "2>&1 | true", "2>&- <&- >/dev/null"])
 @pytest.mark.parametrize(("known", "code"), [("", 0), (STALE, 1)], ids=["conforms", "does not"])
 def test_a_reader_that_leaves_changes_no_file_or_verdict(shell, tmp_path, rest, known, code):
@@ -36,6 +37,7 @@ def test_a_reader_that_leaves_changes_no_file_or_verdict(shell, tmp_path, rest, 
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_nor_does_it_for_equiv(shell, tmp_path):
     program = f"{ROOT}/examples/training/custom_loop.py:fixed"
     done = shell([DISTCHECK, "equiv", program, "--steps", 1, "--json", "e.json"], "| true")
@@ -43,6 +45,7 @@ def test_nor_does_it_for_equiv(shell, tmp_path):
     assert json.loads((tmp_path / "e.json").read_text())["verdict"] == "equivalent"
 
 
+@pytest.mark.thorough_after(1)
 @needs_dev_full
 @pytest.mark.parametrize(
     ("command", "verdict"),
@@ -60,6 +63,7 @@ def test_an_output_that_fails_takes_no_other_with_it(execute, tmp_path, command,
     assert "<h1>" in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.thorough_after(1)
 @needs_dev_full
 @pytest.mark.parametrize(("rest", "cause"), [(">/dev/full", "No space left"), (">&-", "closed")])
 @pytest.mark.parametrize(
@@ -71,6 +75,7 @@ def test_a_standard_output_that_fails_is_named(shell, words, rest, cause):
     refused(shell([DISTCHECK, *words], rest), "cannot write the standard output", cause)
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("path", "cause"),
     [("locked/r.json", "Permission denied"), ("n" * 300, "too long"), ("loop", "symbolic links")],
@@ -93,6 +98,7 @@ def test_a_path_that_cannot_be_used_is_named(execute, tmp_path, command, path, c
     assert done.out == ""
 
 
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize(
     "command",
     [
@@ -133,6 +139,7 @@ def test_an_existing_output_keeps_its_mode_and_a_link_its_target(execute, tmp_pa
     assert len(list(tmp_path.iterdir())) == 3
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(("path", "rest"), [("/dev/stdout", ">> log"), ("/dev/fd/3", "3>> log")])
 def test_a_log_behind_a_stream_is_added_to(shell, tmp_path, path, rest):
     (tmp_path / "log").write_text("earlier\n")

@@ -62,6 +62,7 @@ def test_every_repro_is_complete(clause):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("subject", "case", "mode", "code", "shown"),
     [

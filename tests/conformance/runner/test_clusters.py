@@ -38,6 +38,7 @@ def assert_conforms(found):
     assert "pass" in statuses
 
 
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize(
     ("name", "replicas", "selection"),
     [
@@ -55,6 +56,7 @@ def test_a_built_in_cluster_conforms(pool, name, replicas, selection):
     assert_conforms(examined(pool, resolve(name, replicas), selection, blocking=False))
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("name", "selection", "clause"),
     [
@@ -69,6 +71,7 @@ def test_a_faulty_multi_worker_strategy_is_flagged(pool, name, selection, clause
     assert causes(found)[0].clause == clause
 
 
+@pytest.mark.thorough_after(2)
 @pytest.mark.parametrize("clause", SERVED_FAULTS)
 def test_a_faulty_strategy_on_servers_is_flagged(pool, clause):
     name, layout = SERVED_FAULTS[clause]
@@ -93,12 +96,13 @@ def test_a_launcher_starts_the_workers(distcheck, tmp_path):
     assert done.run["subjects"]["mine"]["workers"] == 2
 
 
+@pytest.mark.thorough
 @needs_mpi
 @pytest.mark.parametrize(
     ("name", "code", "shown"),
     [
         ("the_same_id_everywhere", 1, "Expected"),
-        pytest.param("correct", 0, "0 of ", marks=pytest.mark.thorough),
+        ("correct", 0, "0 of "),
     ],
 )
 def test_a_repro_starts_its_workers_with_the_launcher(
@@ -111,6 +115,7 @@ def test_a_repro_starts_its_workers_with_the_launcher(
     assert (done.code, shown in done.out) == (code, True), done.out + done.err
 
 
+@pytest.mark.thorough
 @needs_mpi
 def test_a_rank_hook_that_repeats_a_rank_is_refused(pool):
     subject = workers("correct", launcher="mpiexec -n {n}", rank=f"{FILE}:always_zero")
@@ -118,6 +123,7 @@ def test_a_rank_hook_that_repeats_a_rank_is_refused(pool):
         pool.describe(subject)
 
 
+@pytest.mark.thorough
 def test_a_declared_parameter_server_strategy_gets_its_servers(pool, tmp_path, monkeypatch):
     declare(tmp_path, factory=f"{FILE}:parameter_server", workers=1, parameter_servers=3)
     monkeypatch.chdir(tmp_path)
@@ -152,6 +158,7 @@ def test_workers_cannot_reach_the_network(pool):
     pool.end_groups(workers("isolated"))
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     "words",
     [
@@ -187,6 +194,7 @@ def test_without_namespaces_servers_listen_on_the_loopback_alone(
     assert (process.returncode, hosts) == (0, {"127.0.0.1"}), process.communicate()
 
 
+@pytest.mark.thorough
 def test_a_taken_port_and_a_second_run_change_no_verdict(distcheck, tmp_path):
     """Both runs share this machine's loopback."""
     declare(tmp_path, factory=f"{FILE}:first_port_is_taken", workers=2)
@@ -202,6 +210,7 @@ def test_a_taken_port_and_a_second_run_change_no_verdict(distcheck, tmp_path):
     assert (tmp_path / "taken").exists()
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize("name", ["tf.multi_worker", "tf.parameter_server"])
 def test_a_process_killed_in_mid_run_changes_no_verdict(tmp_path, name):
     command = [
@@ -229,6 +238,7 @@ def test_a_process_killed_in_mid_run_changes_no_verdict(tmp_path, name):
     assert psutil.wait_procs(family, timeout=20)[1] == []
 
 
+@pytest.mark.thorough
 def test_a_repro_starts_its_own_cluster(distcheck, execute, tmp_path):
     case = "reduce.mean_range[beyond=sum]"
     (tmp_path / "repro.py").write_text(distcheck("repro", "tf.multi_worker", case).out)

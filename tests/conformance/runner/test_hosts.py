@@ -67,6 +67,7 @@ def test_three_hosts_give_the_statuses_of_one(cluster, on_head, distcheck, tmp_p
     assert statuses(distcheck(*words, timeout=1500)) == found
 
 
+@thorough
 def test_a_hang_names_the_rank_its_host_and_its_line(cluster, on_head, tmp_path):
     done = on_head(*WAITING, "--timeout", 2)
     first, hung = saved(tmp_path / "r.json")

@@ -46,6 +46,7 @@ def test_a_broken_prerequisite_is_reported_although_it_was_not_selected(pool):
     assert statuses(run, "run.replica_id") == {"fail"}
 
 
+@pytest.mark.thorough
 def test_in_haste_a_failure_is_still_blamed_on_its_prerequisite(pool):
     run = examined(pool, resolve(faulty("every_id_is_zero")), "all_gather.axis", hasty=True)
     assert "fail" not in statuses(run, "all_gather.axis")
@@ -81,6 +82,7 @@ def test_workers_that_hang_do_not_outlive_a_killed_controller(launch, tmp_path):
     assert list((tmp_path / "t").iterdir()) == []
 
 
+@pytest.mark.thorough
 def test_workers_can_be_spawned_instead_of_forked(distcheck):
     environment = {**os.environ, "DISTCHECK_SPAWN": "1"}
     done = distcheck("run", "tf.mirrored", "-k", "run.args_list", "-j", 1, env=environment)

@@ -234,6 +234,7 @@ def test_a_return_to_the_plain_view_keeps_the_place(visit):
         assert scrolled(page) == place
 
 
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     "close",
     [
@@ -325,6 +326,7 @@ def test_a_broken_clause_offers_its_repro(visit):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.thorough
 def test_the_copied_command_prints_a_script_that_fails_as_the_case_does(
     browser, distcheck, execute, tmp_path
 ):
