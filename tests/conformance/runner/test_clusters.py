@@ -38,7 +38,7 @@ def assert_conforms(found):
     assert "pass" in statuses
 
 
-@pytest.mark.thorough_after(2)
+@pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("name", "replicas", "selection"),
     [
@@ -87,6 +87,7 @@ def declare(folder, **keys):
     (folder / "pyproject.toml").write_text("\n".join(["[tool.distcheck.subjects.mine]", *lines]))
 
 
+@pytest.mark.thorough
 @needs_mpi
 def test_a_launcher_starts_the_workers(distcheck, tmp_path):
     launcher = "mpiexec -n {n}"
