@@ -11,22 +11,24 @@ from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun
 
-_LENT = ["annotated_types", "psutil", "pydantic", "pydantic_core", "typing_inspection"]
+_LINKED = ["annotated_types", "psutil", "pydantic", "pydantic_core", "typing_inspection"]
 """What a worker imports, and TensorFlow does not bring along."""
 _REQUIRED = ["pydantic>=2.7", "psutil"]
-_SURVEY = """
+_LIST_MISSING = """
 import sys
 if sys.version_info < (3, 10): sys.exit("its Python is older than 3.10")
 from importlib.util import find_spec
 if not find_spec("tensorflow"): sys.exit("it has no TensorFlow")
 print("lacks", *(name for name in sys.argv[1:] if not find_spec(name)))
 """
-_TRIAL = "import distcheck.conformance.processes.fork_server"
+_IMPORT_DISTCHECK = "import distcheck.conformance.processes.fork_server"
 _SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Interpreter:
+    """The command that starts another Python."""
+
     command: tuple[str, ...]
 
     @classmethod
@@ -44,22 +46,22 @@ class Interpreter:
         return shlex.join(self.command)
 
     def require(self, module: str) -> None:
-        """Is for one that is too large to lend."""
+        """Raises CannotRun if this Python lacks a module that is too large to link."""
         if self._lacking([module]):
             raise CannotRun(f"{self} needs {module}: {self._install([module])}")
 
-    def lend(self, folder: Path) -> dict[str, str]:
-        """Fills `folder` with links to what it lacks, and returns the variables that show them.
+    def link_packages(self, folder: Path) -> dict[str, str]:
+        """Fills `folder` with links to the packages that it lacks. Returns its new variables.
 
         Nothing else of our environment may be seen from there, and nothing of its own changes.
         """
         folder.mkdir(parents=True, exist_ok=True)
-        for name in ["distcheck", *self._lacking(_LENT)]:
+        for name in ["distcheck", *self._lacking(_LINKED)]:
             if (spec := importlib.util.find_spec(name)) and spec.origin:
                 (folder / name).symlink_to(Path(spec.origin).parent)
         paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
         variables = {"PYTHONPATH": os.pathsep.join(paths)}
-        if (trial := self._run(_TRIAL, [], variables)).returncode:
+        if (trial := self._run(_IMPORT_DISTCHECK, [], variables)).returncode:
             raise CannotRun(
                 f"{self} cannot use distcheck's own copy of pydantic or psutil ({_last(trial)}). "
                 f"Give it its own: {self._install(_REQUIRED)}"
@@ -70,7 +72,7 @@ class Interpreter:
         return shlex.join([*self.command, "-m", "pip", "install", *requirements])
 
     def _lacking(self, modules: list[str]) -> list[str]:
-        done = self._run(_SURVEY, modules, {})
+        done = self._run(_LIST_MISSING, modules, {})
         if done.returncode or "lacks" not in done.stdout:
             raise CannotRun(f"cannot run a program in {self}: {_last(done) or 'it is no Python'}")
         return done.stdout.rpartition("lacks")[2].split()

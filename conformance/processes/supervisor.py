@@ -53,7 +53,9 @@ class Supervisor:
         self.path = [os.getcwd(), *([] if interpreter else filter(None, sys.path))]
         """Where the children look for the user's modules."""
         try:
-            import_variables = interpreter.lend(self.folder / "packages") if interpreter else {}
+            import_variables = (
+                interpreter.link_packages(self.folder / "packages") if interpreter else {}
+            )
         except BaseException:
             folders.remove(self.folder)
             raise

@@ -11,6 +11,7 @@ import contextlib
 import faulthandler
 import functools
 import gc
+import random
 import sys
 import traceback
 import warnings
@@ -103,7 +104,7 @@ def data(program):
 
 
 def build(program):
-    keras.utils.set_random_seed(0)
+    random.seed(0)  # Keras's initialisers draw their seeds from this.
     x = rows = keras.Input((3, 2))
     x = keras.layers.Masking()(x) if program.masked else x
     x = keras.layers.Dense(2, "tanh")(x)

@@ -54,6 +54,7 @@ def test_a_script_for_the_cloud_runs_here_and_saves_nothing(distcheck, tmp_path)
 
 @pytest.mark.tensorflow
 @pytest.mark.sandbox
+@pytest.mark.thorough
 def test_a_script_without_a_strategy_on_keras_2(distcheck, tmp_path):
     script = PROGRAMS / "bare_script.py"
     options = ["--steps", 1, "--allow", "batch_norm", "--json", "r.json", "--html", "r.html"]
@@ -134,7 +135,7 @@ def test_finished_steps_survive_ctrl_c(launch, tmp_path):
         ("keras_script.py", [], ["update-scale"]),
         pytest.param("keras_script.py", ["", "--fixed"], [], marks=pytest.mark.thorough),
         ("custom_loop.py", ["faulty"], ["regularisation"]),
-        ("custom_loop.py", ["fixed"], []),
+        pytest.param("custom_loop.py", ["fixed"], [], marks=pytest.mark.thorough),
     ],
 )
 def test_the_examples(pool, file, words, causes):
@@ -155,6 +156,7 @@ def test_the_examples(pool, file, words, causes):
         ("import sys\n\nsys.exit('no such folder')\n", r"no such folder.*s\.py:3\)"),
     ],
 )
+@pytest.mark.thorough_after(1)
 def test_a_script_that_does_not_train(pool, tmp_path, source, words):
     (tmp_path / "s.py").write_text(source)
     assert re.search(words, verdict(pool, tmp_path / "s.py").reason)

@@ -125,6 +125,7 @@ def test_a_timeout_lengthens_the_deadline_of_the_replicas(verdict, monkeypatch):
         pytest.param("rows = 4 * (1 + os.getpid() % 400)", "the number of rows", marks=thorough),
     ],
 )
+@pytest.mark.thorough
 def test_sides_that_were_set_up_differently_give_no_verdict(verdict, chance, words):
     report = verdict(chance)
     assert (report.verdict, report.findings) == ("unknown", [])

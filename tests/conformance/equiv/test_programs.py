@@ -97,6 +97,7 @@ def test_the_last_batch_is_found_within_the_limit(pool):
     assert "the last batch (it lies beyond the 10 read" in short.caveat
 
 
+@pytest.mark.thorough
 def test_an_allowed_cause_hides_no_other(pool):
     report = verdict(pool, "loops", "batch_norm_and_penalty", steps=1, allow={"batch-norm"})
     assert report.verdict == "differs"
@@ -114,9 +115,8 @@ def test_several_workers(pool):
     assert report.devices == ["CPU:0 of worker 0", "CPU:0 of worker 1"]
 
 
-@pytest.mark.parametrize(
-    ("seed", "wanted"), [((), ["data"]), pytest.param(("5",), [], marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize(("seed", "wanted"), [((), ["data"]), (("5",), [])])
+@pytest.mark.thorough
 def test_workers_that_shuffle_before_they_shard_need_a_seed(pool, seed, wanted):
     options = {"words": seed, "steps": 1}
     report = verdict(pool, "loop_scripts", "unseeded_shuffle", "tf.multi_worker", **options)
@@ -162,6 +162,7 @@ def marked_line(name):
         ("is_not_compiled", "not compiled"),
     ],
 )
+@pytest.mark.thorough_after(2)
 def test_a_broken_program_is_shown_its_own_line(pool, name, words):
     report = verdict(pool, "broken", name)
     assert report.verdict == "unknown"
@@ -169,6 +170,7 @@ def test_a_broken_program_is_shown_its_own_line(pool, name, words):
     assert report.reason.endswith(f"broken.py:{marked_line(name)})")
 
 
+@pytest.mark.thorough
 def test_a_crash_on_the_replicas_alone_is_a_difference(pool):
     (finding,) = verdict(pool, "broken", "dies_on_replicas").findings
     assert finding.cause == "fails"

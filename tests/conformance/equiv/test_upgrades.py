@@ -43,17 +43,18 @@ def line_of(finding):
     ("program", "options"),
     [
         ("plain", ()),
-        pytest.param("plain", ("--replicas", 1), marks=thorough),
-        pytest.param("images", (), marks=thorough),
-        pytest.param("sequences", (), marks=thorough),
-        pytest.param("own_loop", ("--replicas", 3), marks=thorough),
-        pytest.param("own_loop", ("--subject", "tf.multi_worker"), marks=thorough),
-        pytest.param("own_hard_sigmoid", ALONE, marks=thorough),
-        pytest.param("shaped_labels", ALONE, marks=thorough),
-        pytest.param("scalar_loss_and_clipping", ("--keras-fixes",), marks=thorough),
+        ("plain", ("--replicas", 1)),
+        ("images", ()),
+        ("sequences", ()),
+        ("own_loop", ("--replicas", 3)),
+        ("own_loop", ("--subject", "tf.multi_worker")),
+        ("own_hard_sigmoid", ALONE),
+        ("shaped_labels", ALONE),
+        ("scalar_loss_and_clipping", ("--keras-fixes",)),
     ],
     ids=str,
 )
+@thorough
 def test_what_has_not_changed_is_equivalent(against, program, options):
     done, report = against(program, *options)
     assert (done.code, report["findings"], report["unchecked"]) == (0, [], []), done.out + done.err
@@ -61,6 +62,7 @@ def test_what_has_not_changed_is_equivalent(against, program, options):
     assert "as in the old environment." in done.out
 
 
+@thorough
 def test_both_deviations_that_came_are_named_with_their_lines(against, tmp_path):
     done, report = against("scalar_loss_and_clipping")
     assert done.code == 1, done.err
@@ -140,15 +142,15 @@ def test_a_bad_interpreter_is_named(distcheck, old, words):
     refused(distcheck("equiv", f"{PROGRAMS}:plain", "--against", old), words)
 
 
-def test_an_environment_is_lent_what_it_lacks_and_no_more(tmp_path):
+def test_an_environment_is_given_what_it_lacks_and_no_more(tmp_path):
     venv.create(tmp_path / "old", symlinks=True)
     old = Interpreter.named(str(tmp_path / "old"))
     with pytest.raises(CannotRun, match="it has no TensorFlow"):
-        old.lend(tmp_path / "first")
+        old.link_packages(tmp_path / "first")
     (packages,) = (tmp_path / "old").glob("lib/*/site-packages")
     (packages / "tensorflow").symlink_to(Path(find_spec("tensorflow").origin).parent)
     with pytest.raises(CannotRun, match=r"bin/python -m pip install 'pydantic>=2\.7' psutil"):
-        old.lend(tmp_path / "second")  # TensorFlow would have brought typing_extensions.
+        old.link_packages(tmp_path / "second")  # TensorFlow would have brought typing_extensions.
     assert "numpy" not in os.listdir(tmp_path / "second")
 
 

@@ -60,6 +60,7 @@ def in_a_megabyte(execute, tmp_path):
 
 @pytest.mark.tensorflow
 @pytest.mark.sandbox
+@pytest.mark.thorough
 def test_a_full_temporary_folder_is_no_difference(in_a_megabyte, tmp_path):
     (tmp_path / "p.py").write_text(FIT)
     done = in_a_megabyte("equiv", "p.py")

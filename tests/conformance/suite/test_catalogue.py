@@ -82,6 +82,7 @@ def test_every_check_has_a_fault_that_it_catches():
     assert shown == CATALOGUE.checks.keys()
 
 
+@pytest.mark.thorough
 def test_the_witnesses_of_one_area_hold(execute):
     """`tox -e witnesses` replays them all."""
     done = execute(sys.executable, ROOT / "tools" / "witnesses.py", "-k", "merge_call.")
