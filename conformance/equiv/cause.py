@@ -47,6 +47,8 @@ class Cause:
     """The signs (`diagnose/signs.py`) that it can explain. A function returns None to decline."""
     is_catch_all: bool = False
     """Whether it is asked about a sign only after all other causes have declined."""
+    special_case_of: Cause | None = None
+    """A more general cause. What is said of that one, here or for Keras, holds for this too."""
     detect: Callable[[Measurement], Diagnosis | None] | None = None
     """For a fault that is no difference in a step. It is shown every measurement."""
     may_be_a_partial_batch: bool = False
@@ -73,3 +75,8 @@ class Cause:
     """Whether, if it is allowed, the verdict must say that a much smaller fault could be missed."""
     hides_uneven_batches: bool = False
     """Whether, if it is allowed, the verdict must say that uneven batches were not judged."""
+
+    @property
+    def lineage(self) -> list[Cause]:
+        """This cause, and those of which it is a special case."""
+        return [self, *self.special_case_of.lineage] if self.special_case_of else [self]

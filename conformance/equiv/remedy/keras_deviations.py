@@ -55,7 +55,7 @@ def _is_in_force(deviation: Deviation, sides: LoadedSides) -> bool:
 def _shows(sign: DeviationSign, diagnosis: Diagnosis, conditions: set[Condition]) -> bool:
     measurement, difference = diagnosis.measurement, diagnosis.difference
     traits = measurement.error.reply.clues.traits if isinstance(measurement, Failure) else []
-    if sign.causes and diagnosis.cause.id not in sign.causes:
+    if sign.causes and not any(cause.id in sign.causes for cause in diagnosis.cause.lineage):
         return False
     if sign.quantities and not (difference and difference.kind in sign.quantities):
         return False

@@ -127,7 +127,10 @@ class StageFindings:
         if cause.follows_from_any or kind is Kind.RETURNED:
             return [fault for fault in in_training if fault.cause.explains_wrong_logs]
         return [
-            fault for root in cause.follows_from for fault in in_training if fault.cause is root
+            fault
+            for root in cause.follows_from
+            for fault in in_training
+            if root in fault.cause.lineage
         ]
 
     def _new_fault(self, diagnosis: Diagnosis, culprit: Culprit, advice: Advice) -> RecordedFault:

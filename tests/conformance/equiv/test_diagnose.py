@@ -5,7 +5,11 @@ import pytest
 from numpy_side import NumpySide, Program, causes, compared, right
 
 from distcheck.adapters.probe.protocol import DataPass
+from distcheck.conformance.equiv import explainer
+from distcheck.conformance.equiv.cause import Cause, Match
+from distcheck.conformance.equiv.causes import all_causes, update_scale
 from distcheck.conformance.equiv.causes.data import overlap
+from distcheck.conformance.equiv.diagnose.signs import WRONG_FACTOR
 from distcheck.conformance.equiv.setup.batches import Stream
 
 
@@ -85,6 +89,22 @@ def test_a_subject_that_fails_while_its_step_is_diagnosed_is_a_finding(tmp_path,
     monkeypatch.setattr(NumpySide, "_step", fails_with_tape_gradients)
     first, *_ = compared(tmp_path, FAULTS["update-scale"], [12, 12]).findings
     assert (first.cause, first.step) == ("fails", 1)
+
+
+def test_a_special_case_is_preferred_and_explains_what_its_general_cause_does(
+    tmp_path, monkeypatch
+):
+    doubled = Cause(
+        id="doubled",
+        title="",
+        recognised_by="",
+        explains={WRONG_FACTOR: lambda signs: Match() if signs.is_gradient else None},
+        special_case_of=update_scale.CAUSE,
+    )
+    monkeypatch.setattr(explainer, "all_causes", lambda: (*all_causes(), doubled))
+    program = Program(tape=FAULTS["update-scale"].tape, log=FAULTS["metric-scale"].log)
+    (finding,) = compared(tmp_path, program, [12, 12]).findings
+    assert (finding.cause, finding.also) == ("doubled", ["loss"])
 
 
 def stream(*workers):

@@ -79,7 +79,7 @@ def test_every_check_has_a_fault_that_it_catches():
         *SERVED_FAULTS,
         *(case.partition("[")[0] for case in CASES),
     }
-    assert shown == CATALOGUE.checks.keys()
+    assert shown == CATALOGUE.checks.keys(), "each check needs a witness: see CONTRIBUTING.md"
 
 
 @pytest.mark.thorough
