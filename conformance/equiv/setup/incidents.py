@@ -83,8 +83,9 @@ def blocked_by_the_sandbox(blocked: list[Blocked], consequence: str) -> NoVerdic
 
 
 def _listed(blocked: list[Blocked]) -> str:
-    """Names the latest first, which are the likeliest to matter."""
-    return first_few(list(dict.fromkeys(item.what for item in reversed(blocked))))
+    """Names the latest few, which are the likeliest to matter."""
+    names = list(dict.fromkeys(item.what for item in blocked))
+    return first_few([*names[-3:], *names[:-3]], most=3)
 
 
 def _kills_for_memory() -> int:

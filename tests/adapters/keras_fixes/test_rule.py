@@ -31,6 +31,7 @@ def run(execute):
     return call
 
 
+@pytest.mark.thorough
 def test_what_cannot_be_mended_is_left_as_it_is_with_a_warning(run):
     run("""
         def by(function, **more):

@@ -5,6 +5,7 @@ import pytest
 pytestmark = pytest.mark.tensorflow
 
 
+@pytest.mark.thorough
 def test_a_missing_symbol_is_an_error_that_names_the_version(execute):
     code = (
         "import tensorflow as tf; print(tf.__version__)\n"

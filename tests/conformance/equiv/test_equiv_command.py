@@ -132,7 +132,7 @@ def test_finished_steps_survive_ctrl_c(launch, tmp_path):
 @pytest.mark.parametrize(
     ("file", "words", "causes"),
     [
-        ("keras_script.py", [], ["update-scale"]),
+        pytest.param("keras_script.py", [], ["update-scale"], marks=pytest.mark.thorough),
         pytest.param("keras_script.py", ["", "--fixed"], [], marks=pytest.mark.thorough),
         ("custom_loop.py", ["faulty"], ["regularisation"]),
         pytest.param("custom_loop.py", ["fixed"], [], marks=pytest.mark.thorough),
