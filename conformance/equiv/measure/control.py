@@ -33,9 +33,9 @@ def require_the_same_step(experiment: Experiment, keys: list[str]) -> None:
         elif sides.stage.callbacks:
             callbacks.choose_settings(training, control, experiment.batch.index)
         movements = experiment.movements(control, keys)
-    for key, moved in movements.items():
+    for key in experiment.causes_first(keys):
         gap = experiment.gaps[key]
-        if moved > max(gap.threshold, gap.repeat_tolerance):
+        if movements[key] > max(gap.threshold, gap.repeat_tolerance):
             raise _set_up_varies(sides, experiment.name_of(key))
     training.control_has_agreed = True
 

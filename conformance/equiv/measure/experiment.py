@@ -197,6 +197,10 @@ class Experiment:
             return f"the change of {quantity.label}"
         return quantity.label
 
+    def causes_first(self, keys: list[str]) -> list[str]:
+        """Sorts quantities so that each stands before those that are computed from it."""
+        return sorted(keys, key=lambda key: COMPARED.index(self.kind_of(key)))
+
     def suspects(self) -> list[str]:
         """The quantities in which the sides are further apart than noise explains."""
         return [key for key, gap in self.gaps.items() if gap.distance > gap.threshold]

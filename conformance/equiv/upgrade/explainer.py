@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from distcheck.adapters.probe.protocol import COMPARED, Inspect, Inspected
+from distcheck.adapters.probe.protocol import Inspect, Inspected
 from distcheck.adapters.user_code.location import Location
 from distcheck.conformance.equiv.causes import all_causes, data, fails, initial_values
 from distcheck.conformance.equiv.comparison import Comparison
@@ -126,9 +126,7 @@ def _changes(measurement: StepMeasurement) -> list[Diagnosis]:
     """Returns one diagnosis for each component that has changed."""
     experiment, changes = measurement.experiment, ChangeFinder(measurement.experiment)
     keys_of: dict[ComponentChange, list[str]] = defaultdict(list)
-    for key in sorted(
-        measurement.differing, key=lambda key: COMPARED.index(experiment.kind_of(key))
-    ):
+    for key in experiment.causes_first(measurement.differing):
         keys_of[changes.behind(key)].append(key)
     diagnoses = []
     for change, keys in keys_of.items():
