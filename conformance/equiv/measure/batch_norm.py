@@ -70,7 +70,6 @@ def _compare(
         experiment=written,
         differing=differing,
         differs=bool(suspects),
-        is_mended_by_synchronising=True,
     )
     written.close()
 

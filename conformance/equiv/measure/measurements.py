@@ -46,7 +46,10 @@ class StepMeasurement(Measurement):
 class BatchNormMeasurement(StepMeasurement):
     """A training step with batch normalisation as written, to which `differing` is due."""
 
-    is_mended_by_synchronising: bool = False
+    @property
+    def is_mended_by_synchronising(self) -> bool:
+        """Whether the same step has agreed in `differing` while it was synchronised."""
+        return self.experiment.batch_norm_as_written and not self.is_of_an_empty_replica
 
     @property
     def is_of_an_empty_replica(self) -> bool:

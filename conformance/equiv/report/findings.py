@@ -91,7 +91,6 @@ class StageFindings:
 
     def _same_fault(self, diagnosis: Diagnosis, culprit: Culprit) -> RecordedFault | None:
         """Returns the earlier fault that shows again. One in the logs hides none in training."""
-        where = sources.where(culprit.location) if culprit else None
         same_cause = [
             fault
             for fault in self.faults
@@ -105,11 +104,11 @@ class StageFindings:
             case SameFault.IF_SAME_CAUSE_AND_STEP:
                 candidates = [f for f in same_cause if f.finding.step == diagnosis.measurement.step]
             case SameFault.IF_SAME_CAUSE_AND_LINE:
-                candidates = [fault for fault in same_cause if fault.finding.where == where]
+                candidates = _at_the_line(culprit, same_cause)
             case SameFault.IF_SAME_CAUSE:
                 candidates = same_cause or self._roots_in_training(diagnosis)
-                if not candidates and where and _kind(diagnosis) is Kind.PREDICTION:
-                    candidates = [f for f in self.without_warnings if f.finding.where == where]
+                if not candidates and culprit and _kind(diagnosis) is Kind.PREDICTION:
+                    candidates = _at_the_line(culprit, self.without_warnings)
         return candidates[0] if candidates else None
 
     def _roots_in_training(self, diagnosis: Diagnosis) -> list[RecordedFault]:
@@ -163,6 +162,12 @@ class StageFindings:
         self._report.findings.append(finding)
         self.faults.append(RecordedFault(finding, cause, advice, _is_as_written(diagnosis)))
         return self.faults[-1]
+
+
+def _at_the_line(culprit: Culprit, faults: list[RecordedFault]) -> list[RecordedFault]:
+    """If the culprit is not known, these are the faults whose line is not known either."""
+    where = sources.where(culprit.location) if culprit else None
+    return [fault for fault in faults if fault.finding.where == where]
 
 
 def _add_sighting(fault: RecordedFault, diagnosis: Diagnosis) -> None:
