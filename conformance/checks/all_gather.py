@@ -48,6 +48,7 @@ ORDER = ["all_gather.order"]
     SOURCE,
     after=ORDER,
     needs=NEEDS,
+    also_generated=True,
     shape=("2x3x4", "2x1x2x1"),
     axis=(1, 2, 0),
 )
@@ -61,6 +62,7 @@ def along_axis(t: Trial, shape: str, axis: int) -> None:
     SOURCE,
     after=["all_gather.axis"],
     needs=NEEDS,
+    also_generated=True,
     rows=("falling", "rising", "first_empty"),
     axis=(0, 1),
 )
@@ -82,6 +84,7 @@ def all_empty(t: Trial) -> None:
     SOURCE,
     after=ORDER,
     needs=NEEDS,
+    also_generated=True,
     sample=("int32", "int64", "float32", "float64", "non_finite", "zeros"),
 )
 def exact(t: Trial, sample: str) -> None:
@@ -137,6 +140,7 @@ def other_axes(t: Trial) -> None:
     SOURCE,
     after=[*ORDER, "run.result_structure"],
     needs=NEEDS,
+    also_generated=True,
     structure=("list", "dict", "nested"),
 )
 def nested(t: Trial, structure: str) -> None:
@@ -171,6 +175,7 @@ def sparse(t: Trial) -> None:
     equivalence(NAME),
     after=["all_gather.uneven", "all_reduce.sum"],
     needs={ALL_GATHER, ALL_REDUCE},
+    also_generated=True,
     rows=("even", "falling"),
     axis=(0, 1),
 )
@@ -189,3 +194,29 @@ def gradient(t: Trial, rows: str, axis: int) -> None:
 
     ends = np.cumsum([x.shape[axis] for x in values])[:-1]
     t.expect(t.run(step), np.split(truth("sum", weights)[0], ends, axis), "the gradient")
+
+
+@check(
+    "all_gather.nested_gradient",
+    equivalence(NAME),
+    after=["all_gather.gradient", "all_gather.nested"],
+    needs={ALL_GATHER, ALL_REDUCE},
+    modes=ONLY_EAGER,
+    shapes=("equal", "different"),
+)
+def nested_gradient(t: Trial, shapes: str) -> None:
+    """Each tensor of a structure gets the gradient that it would get if it were gathered alone."""
+    columns = (3, 3 if shapes == "equal" else 1)
+    values = [distinct(t.replicas, (2, n)) for n in columns]
+    weights = [distinct(t.replicas, (2 * t.replicas, n), salt=i) for i, n in enumerate(columns)]
+
+    def step() -> Value:
+        mine = [t.mine(parts) for parts in values]
+        with t.tf.GradientTape() as tape:
+            tape.watch(mine)
+            pairs = zip(t.context.all_gather(mine, 0), weights, strict=True)
+            loss = sum(t.tf.reduce_sum(joined * t.mine(own)) for joined, own in pairs)
+        return tape.gradient(loss, mine)
+
+    parts = [np.split(truth("sum", own)[0], t.replicas) for own in weights]
+    t.expect(t.run(step), [list(own) for own in zip(*parts, strict=True)], "the gradients")

@@ -75,6 +75,7 @@ def all_reduce(t: Trial, op: Any, value: Value) -> Value:
     after=["batch_reduce_to.sum", "merge_call.result"],
     needs=NEEDS,
     modes=EVERY_MODE,
+    also_generated=True,
     dtype=COMMON,
 )
 def all_reduce_sum(t: Trial, dtype: str) -> None:
@@ -83,7 +84,13 @@ def all_reduce_sum(t: Trial, dtype: str) -> None:
 
 
 @check(
-    "all_reduce.mean", SOURCE, after=["all_reduce.sum"], needs=NEEDS, modes=EVERY_MODE, dtype=FLOATS
+    "all_reduce.mean",
+    SOURCE,
+    after=["all_reduce.sum"],
+    needs=NEEDS,
+    modes=EVERY_MODE,
+    also_generated=True,
+    dtype=FLOATS,
 )
 def all_reduce_mean(t: Trial, dtype: str) -> None:
     """With MEAN, `all_reduce` gives every replica that sum divided by the replica count."""
@@ -93,7 +100,9 @@ def all_reduce_mean(t: Trial, dtype: str) -> None:
 BASIC = ["all_reduce.sum", "all_reduce.mean"]
 
 
-@check("all_reduce.shape", SOURCE, after=BASIC, needs=NEEDS, op=OPS, shape=SHAPES)
+@check(
+    "all_reduce.shape", SOURCE, after=BASIC, needs=NEEDS, also_generated=True, op=OPS, shape=SHAPES
+)
 def all_reduce_shape(t: Trial, op: str, shape: str) -> None:
     """`all_reduce` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, all_reduce, op, distinct(t.replicas, dims(shape)))
@@ -121,7 +130,7 @@ def all_reduce_precision(t: Trial, sample: str) -> None:
     expect_precise(t, all_reduce, sample)
 
 
-@check("all_reduce.non_finite", SOURCE, after=BASIC, needs=NEEDS, op=OPS)
+@check("all_reduce.non_finite", SOURCE, after=BASIC, needs=NEEDS, also_generated=True, op=OPS)
 def all_reduce_non_finite(t: Trial, op: str) -> None:
     """In `all_reduce`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, all_reduce, op, non_finite(t.replicas))
@@ -148,7 +157,9 @@ def all_reduce_rare_dtypes(t: Trial, dtype: str) -> None:
     t.unless_refused(lambda: expect_combined(t, all_reduce, "sum", marks(t.replicas, dtype)))
 
 
-@check("all_reduce.sparse", SOURCE, after=BASIC, needs=NEEDS, op=OPS, rows=SPARSE)
+@check(
+    "all_reduce.sparse", SOURCE, after=BASIC, needs=NEEDS, also_generated=True, op=OPS, rows=SPARSE
+)
 def all_reduce_sparse(t: Trial, op: str, rows: str) -> None:
     """`all_reduce` combines `IndexedSlices` like the dense tensors that they stand for."""
     expect_slices_combined(t, all_reduce, op, rows)
@@ -201,6 +212,7 @@ NESTED = ["all_reduce.nested"]
     documented(f"{NAME}, experimental.CommunicationOptions"),
     after=NESTED,
     needs=NEEDS,
+    also_generated=True,
     op=OPS,
     pack=(0, 1, 16, 1000),
 )
@@ -230,7 +242,12 @@ def mixed_dtypes(t: Trial, first: str, second: str) -> None:
 
 
 @check(
-    "all_reduce.dense_and_sparse", SOURCE, after=[*NESTED, "all_reduce.sparse"], needs=NEEDS, op=OPS
+    "all_reduce.dense_and_sparse",
+    SOURCE,
+    after=[*NESTED, "all_reduce.sparse"],
+    needs=NEEDS,
+    also_generated=True,
+    op=OPS,
 )
 def dense_and_sparse(t: Trial, op: str) -> None:
     """Dense and sparse leaves can share a structure, and each is combined in its own place."""

@@ -37,7 +37,14 @@ def order(t: Trial) -> None:
 ORDER = ["gather.order"]
 
 
-@check("gather.axis", SOURCE, after=ORDER, shape=("2x3x4", "2x1x2x1"), axis=(1, 2, 0))
+@check(
+    "gather.axis",
+    SOURCE,
+    after=ORDER,
+    also_generated=True,
+    shape=("2x3x4", "2x1x2x1"),
+    axis=(1, 2, 0),
+)
 def along_axis(t: Trial, shape: str, axis: int) -> None:
     """`gather` joins along the given axis, and leaves the others as they are."""
     expect_joined(t, gather, distinct(t.replicas, dims(shape)), axis)
@@ -47,6 +54,7 @@ def along_axis(t: Trial, shape: str, axis: int) -> None:
     "gather.uneven",
     SOURCE,
     after=["gather.axis"],
+    also_generated=True,
     rows=("falling", "rising", "first_empty"),
     axis=(0, 1),
 )
@@ -65,6 +73,7 @@ def all_empty(t: Trial) -> None:
     "gather.exact",
     SOURCE,
     after=ORDER,
+    also_generated=True,
     sample=("int32", "int64", "float32", "float64", "non_finite", "zeros"),
 )
 def exact(t: Trial, sample: str) -> None:

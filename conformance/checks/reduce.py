@@ -74,13 +74,22 @@ def expect_along_any(t: Trial, op: str, values: list[Array], axis: int) -> None:
         expect_along(t, op, values, axis)
 
 
-@check("reduce.sum", SOURCE, after=["reduce_to.sum"], modes=EVERY_MODE, dtype=COMMON)
+@check(
+    "reduce.sum",
+    SOURCE,
+    after=["reduce_to.sum"],
+    modes=EVERY_MODE,
+    also_generated=True,
+    dtype=COMMON,
+)
 def reduce_sum(t: Trial, dtype: str) -> None:
     """With SUM, `reduce` without an axis gives the sum over all replicas, in its dtype."""
     expect_combined(t, reduce, "sum", marks(t.replicas, dtype))
 
 
-@check("reduce.mean", SOURCE, after=["reduce.sum"], modes=EVERY_MODE, dtype=FLOATS)
+@check(
+    "reduce.mean", SOURCE, after=["reduce.sum"], modes=EVERY_MODE, also_generated=True, dtype=FLOATS
+)
 def reduce_mean(t: Trial, dtype: str) -> None:
     """With MEAN, `reduce` without an axis gives that sum divided by the replica count."""
     expect_combined(t, reduce, "mean", marks(t.replicas, dtype))
@@ -89,7 +98,7 @@ def reduce_mean(t: Trial, dtype: str) -> None:
 REDUCE = ["reduce.sum", "reduce.mean"]
 
 
-@check("reduce.shape", SOURCE, after=REDUCE, op=OPS, shape=SHAPES)
+@check("reduce.shape", SOURCE, after=REDUCE, also_generated=True, op=OPS, shape=SHAPES)
 def reduce_shape(t: Trial, op: str, shape: str) -> None:
     """`reduce` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, reduce, op, distinct(t.replicas, dims(shape)))
@@ -113,7 +122,7 @@ def reduce_precision(t: Trial, sample: str) -> None:
     expect_precise(t, reduce, sample)
 
 
-@check("reduce.non_finite", SOURCE, after=REDUCE, op=OPS)
+@check("reduce.non_finite", SOURCE, after=REDUCE, also_generated=True, op=OPS)
 def reduce_non_finite(t: Trial, op: str) -> None:
     """In `reduce`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, reduce, op, non_finite(t.replicas))
@@ -133,7 +142,7 @@ def reduce_rare_dtypes(t: Trial, dtype: str) -> None:
     t.unless_refused(lambda: expect_combined(t, reduce, "sum", marks(t.replicas, dtype)))
 
 
-@check("reduce.sparse", SOURCE, after=REDUCE, op=OPS, rows=SPARSE)
+@check("reduce.sparse", SOURCE, after=REDUCE, also_generated=True, op=OPS, rows=SPARSE)
 def reduce_sparse(t: Trial, op: str, rows: str) -> None:
     """`reduce` combines `IndexedSlices` like the dense tensors they stand for, or refuses them."""
     t.unless_refused(lambda: expect_slices_combined(t, reduce, op, rows))

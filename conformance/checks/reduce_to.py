@@ -61,13 +61,22 @@ def batch_reduce_to(t: Trial, op: Any, value: Value) -> Value:
     return total
 
 
-@check("reduce_to.sum", SOURCE, after=["run.args"], modes=WITH_GRAPH, dtype=COMMON)
+@check(
+    "reduce_to.sum", SOURCE, after=["run.args"], modes=WITH_GRAPH, also_generated=True, dtype=COMMON
+)
 def reduce_to_sum(t: Trial, dtype: str) -> None:
     """With SUM, `reduce_to` gives each destination the sum over all replicas, in its dtype."""
     expect_combined(t, reduce_to, "sum", marks(t.replicas, dtype))
 
 
-@check("reduce_to.mean", SOURCE, after=["reduce_to.sum"], modes=WITH_GRAPH, dtype=FLOATS)
+@check(
+    "reduce_to.mean",
+    SOURCE,
+    after=["reduce_to.sum"],
+    modes=WITH_GRAPH,
+    also_generated=True,
+    dtype=FLOATS,
+)
 def reduce_to_mean(t: Trial, dtype: str) -> None:
     """With MEAN, `reduce_to` gives each destination that sum divided by the replica count."""
     expect_combined(t, reduce_to, "mean", marks(t.replicas, dtype))
@@ -76,7 +85,7 @@ def reduce_to_mean(t: Trial, dtype: str) -> None:
 REDUCE_TO = ["reduce_to.sum", "reduce_to.mean"]
 
 
-@check("reduce_to.shape", SOURCE, after=REDUCE_TO, op=OPS, shape=SHAPES)
+@check("reduce_to.shape", SOURCE, after=REDUCE_TO, also_generated=True, op=OPS, shape=SHAPES)
 def reduce_to_shape(t: Trial, op: str, shape: str) -> None:
     """`reduce_to` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, reduce_to, op, distinct(t.replicas, dims(shape)))
@@ -100,7 +109,7 @@ def reduce_to_precision(t: Trial, sample: str) -> None:
     expect_precise(t, reduce_to, sample)
 
 
-@check("reduce_to.non_finite", SOURCE, after=REDUCE_TO, op=OPS)
+@check("reduce_to.non_finite", SOURCE, after=REDUCE_TO, also_generated=True, op=OPS)
 def reduce_to_non_finite(t: Trial, op: str) -> None:
     """In `reduce_to`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, reduce_to, op, non_finite(t.replicas))
@@ -120,7 +129,7 @@ def reduce_to_rare_dtypes(t: Trial, dtype: str) -> None:
     t.unless_refused(lambda: expect_combined(t, reduce_to, "sum", marks(t.replicas, dtype)))
 
 
-@check("reduce_to.sparse", SOURCE, after=REDUCE_TO, op=OPS, rows=SPARSE)
+@check("reduce_to.sparse", SOURCE, after=REDUCE_TO, also_generated=True, op=OPS, rows=SPARSE)
 def reduce_to_sparse(t: Trial, op: str, rows: str) -> None:
     """`reduce_to` combines `IndexedSlices` like the dense tensors that they stand for."""
     expect_slices_combined(t, reduce_to, op, rows)
@@ -192,7 +201,14 @@ def options(t: Trial, op: str) -> None:
     )
 
 
-@check("batch_reduce_to.sum", BATCH_SOURCE, after=["reduce_to.sum"], modes=WITH_GRAPH, dtype=COMMON)
+@check(
+    "batch_reduce_to.sum",
+    BATCH_SOURCE,
+    after=["reduce_to.sum"],
+    modes=WITH_GRAPH,
+    also_generated=True,
+    dtype=COMMON,
+)
 def batch_reduce_to_sum(t: Trial, dtype: str) -> None:
     """With SUM, `batch_reduce_to` gives each destination the sum over all replicas."""
     expect_combined(t, batch_reduce_to, "sum", marks(t.replicas, dtype))
@@ -203,6 +219,7 @@ def batch_reduce_to_sum(t: Trial, dtype: str) -> None:
     BATCH_SOURCE,
     after=["batch_reduce_to.sum"],
     modes=WITH_GRAPH,
+    also_generated=True,
     dtype=FLOATS,
 )
 def batch_reduce_to_mean(t: Trial, dtype: str) -> None:
@@ -213,7 +230,14 @@ def batch_reduce_to_mean(t: Trial, dtype: str) -> None:
 BATCH_REDUCE_TO = ["batch_reduce_to.sum", "batch_reduce_to.mean"]
 
 
-@check("batch_reduce_to.shape", BATCH_SOURCE, after=BATCH_REDUCE_TO, op=OPS, shape=SHAPES)
+@check(
+    "batch_reduce_to.shape",
+    BATCH_SOURCE,
+    after=BATCH_REDUCE_TO,
+    also_generated=True,
+    op=OPS,
+    shape=SHAPES,
+)
 def batch_reduce_to_shape(t: Trial, op: str, shape: str) -> None:
     """`batch_reduce_to` keeps any shape: a scalar, or a size that the replicas do not divide."""
     expect_combined(t, batch_reduce_to, op, distinct(t.replicas, dims(shape)))
@@ -244,7 +268,9 @@ def batch_reduce_to_precision(t: Trial, sample: str) -> None:
     expect_precise(t, batch_reduce_to, sample)
 
 
-@check("batch_reduce_to.non_finite", BATCH_SOURCE, after=BATCH_REDUCE_TO, op=OPS)
+@check(
+    "batch_reduce_to.non_finite", BATCH_SOURCE, after=BATCH_REDUCE_TO, also_generated=True, op=OPS
+)
 def batch_reduce_to_non_finite(t: Trial, op: str) -> None:
     """In `batch_reduce_to`, NaN and infinity reach the result, in their own element only."""
     expect_combined(t, batch_reduce_to, op, non_finite(t.replicas))
@@ -272,7 +298,14 @@ def batch_reduce_to_rare_dtypes(t: Trial, dtype: str) -> None:
     t.unless_refused(lambda: expect_combined(t, batch_reduce_to, "sum", marks(t.replicas, dtype)))
 
 
-@check("batch_reduce_to.sparse", BATCH_SOURCE, after=BATCH_REDUCE_TO, op=OPS, rows=SPARSE)
+@check(
+    "batch_reduce_to.sparse",
+    BATCH_SOURCE,
+    after=BATCH_REDUCE_TO,
+    also_generated=True,
+    op=OPS,
+    rows=SPARSE,
+)
 def batch_reduce_to_sparse(t: Trial, op: str, rows: str) -> None:
     """`batch_reduce_to` combines `IndexedSlices` like the dense tensors that they stand for."""
     expect_slices_combined(t, batch_reduce_to, op, rows)
@@ -363,6 +396,7 @@ def mixed_dtypes(t: Trial, first: str, second: str) -> None:
     "batch_reduce_to.dense_and_sparse",
     BATCH_SOURCE,
     after=["batch_reduce_to.order", "batch_reduce_to.sparse"],
+    also_generated=True,
     op=OPS,
 )
 def dense_and_sparse(t: Trial, op: str) -> None:

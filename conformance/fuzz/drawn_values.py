@@ -14,8 +14,6 @@ from distcheck.conformance.fuzz.programs import GeneratedCheck
 from distcheck.conformance.suite.catalogue import built_in
 
 _MOST_VALUES = 8
-_DTYPES = (*clauses.GATHERED, "float16")
-"""TensorFlow cannot sum slices of bfloat16."""
 _SOURCE = """\
 from distcheck.conformance.checks.generated.clauses import {name}
 from distcheck.conformance.checks.generated.shrinking import verify
@@ -33,12 +31,13 @@ def with_drawn_values(draw: st.DrawFn, lacks: Collection[str]) -> GeneratedCheck
     possible = [c for c in clauses.PROGRAMS if needs[c].isdisjoint({*lacks, TENSORFLOW})]
     clause = draw(st.sampled_from(possible))
     name, check = clauses.PROGRAMS[clause], built_in().checks[clause]
-    table = getattr(clauses, name).table
+    program = getattr(clauses, name)
+    table = program.table
     dtypes = [
         dtype
-        for dtype in _DTYPES
-        if dtype in check.parameters.get("dtype", clauses.GATHERED)
-        and with_dtype(check.area, dtype) not in lacks
+        for dtype in check.parameters.get("dtype", program.dtypes)
+        # It would find again and again that TensorFlow cannot sum slices of bfloat16.
+        if dtype != "bfloat16" and with_dtype(check.area, dtype) not in lacks
     ]
     options = {key: st.sampled_from(each) for key, each in {"dtype": dtypes, **table}.items()}
     drawn = draw(st.lists(st.fixed_dictionaries(options), min_size=1, max_size=_MOST_VALUES))
@@ -46,4 +45,6 @@ def with_drawn_values(draw: st.DrawFn, lacks: Collection[str]) -> GeneratedCheck
         {**within_the_contract(value, table), "number": n} for n, value in enumerate(drawn)
     ]
     source = _SOURCE.format(name=name, values=pprint.pformat(values, width=200))
-    return GeneratedCheck(source, draw(st.sampled_from([EAGER, FUNCTION])))
+    return GeneratedCheck(
+        source, draw(st.sampled_from([m for m in check.modes if m in (EAGER, FUNCTION)]))
+    )

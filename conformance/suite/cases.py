@@ -47,6 +47,8 @@ class Check:
     needs: frozenset[str] = frozenset()
     modes: tuple[str, ...] = USUAL
     parameters: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    also_generated: bool = False
+    """Whether a generated program combines the same parameters."""
 
     @property
     def area(self) -> str:
@@ -66,11 +68,14 @@ class Check:
 
         They have every pair of parameter values in `eager`, and every single value in `function`.
         The other modes cost as much and differ only in how they build the same graph, so they
-        take the first and the last combination.
+        take the first and the last combination. Where a generated program does the combining,
+        they have every single value in `eager`, and the first combination in the other modes.
         """
         pairs, singles = _covering(self.parameters, 2), _covering(self.parameters, 1)
         ends = singles[:: max(len(singles) - 1, 1)]
         chosen: dict[str, list[Parameters]] = {EAGER: pairs, FUNCTION: singles}
+        if self.also_generated:
+            chosen, ends = {EAGER: singles}, singles[:1]
         return [
             Case(self, values, mode) for mode in self.modes for values in chosen.get(mode, ends)
         ]
@@ -133,6 +138,7 @@ def check(
     after: Collection[str] = (),
     needs: Collection[str] = (),
     modes: Sequence[str] = USUAL,
+    also_generated: bool = False,
     **parameters: Sequence[Any],
 ) -> Decorator:
     """Declares a clause. The first paragraph of the check's docstring is its sentence.
@@ -153,6 +159,7 @@ def check(
             frozenset(needs),
             tuple(modes),
             parameters,
+            also_generated,
         )
         return function
 

@@ -52,7 +52,8 @@ def _tensor(array: Any, other: Any) -> Any:
     flat = (array.astype("float32") if dtype == "bfloat16" else array).ravel()
     found = {"tensor": dtype, "shape": list(array.shape)}
     if flat.size > LARGE:
-        found |= {"digest": hashlib.sha256((flat + 0).tobytes()).hexdigest()[:16], "offset": 0}
+        data = repr(flat.tolist()).encode() if dtype == "string" else (flat + 0).tobytes()
+        found |= {"digest": hashlib.sha256(data).hexdigest()[:16], "offset": 0}
         if isinstance(other, np.ndarray) and array.shape == other.shape:
             found["offset"] = offset = int(np.argmax(flat != other.ravel()))
             flat = flat[offset:]

@@ -17,18 +17,33 @@ OPTIONS = {
     "shape": ("vector", "scalar", "one_element", "matrix", "cube", "long"),
     "known": ("whole_shape", "all_but_rows", "rank", "nothing"),
     "kind": ("dense", "slices"),
+    "indices": ("int32", "int64"),
     "numbers": ("small", "precise", "equal", "zero_on_the_first", "not_finite"),
     "rows": ("even", "uneven", "none_on_one"),
     "axis": ("first", "last"),
     "source": ("constant", "argument", "value_function"),
     "place": ("alone", "in_a_list", "in_a_dict", "in_a_named_tuple"),
-    "packs": ("one", "several"),
+    "packs": ("one", "tiny", "small", "large"),
 }
 """`known` is how much of a shape is known while tracing, and `rows` is how many each replica has.
 
 Values with the same `place` go into one call together, unless that is `alone`.
 """
-_CANDIDATES = 24
+GATHERED = ("float32", "float64", "int32", "int64")
+"""A strategy may refuse to gather the other dtypes: see `gather.rare_dtypes`."""
+BROADCAST = (*GATHERED, "float16")
+"""Across workers no variable of bfloat16 can be created: see `variable.initial_value`."""
+DIGITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53, "int32": 30, "int64": 62}
+"""The binary digits of the whole numbers that each dtype holds exactly."""
+_OF_A_CALL = ("place", "op", "packs", "passed_as", "through", "axis", "dtype")
+"""The choices that the values of one call share. A strategy may refuse to mix dtypes."""
+_SLOW_TO_TRACE = ("slices", "looks_up_rows")
+"""To combine slices takes ten times as long to trace as anything else."""
+_FIRST_TRACE = 7
+"""The fewest values in the one trace that has those options."""
+_PAIRS_FOR_COMPANY = 2
+_STARTS = 16
+"""The best of so many random values is taken, and then improved one choice at a time."""
 
 
 class Compared(NamedTuple):
@@ -49,6 +64,8 @@ class Program(NamedTuple):
     """How many values a case has in the mode `eager`."""
     traced_count: int
     """How many it has in the other modes, where they share one function."""
+    dtypes: tuple[str, ...] = GATHERED
+    """Those that its values choose from, unless its clause has a case for each dtype."""
 
 
 def table_of(*names: str, **others: tuple[str, ...]) -> Table:
@@ -58,18 +75,24 @@ def table_of(*names: str, **others: tuple[str, ...]) -> Table:
 def within_the_contract(value: Choices, table: Table) -> Choices:
     """Sets each choice to its plainest option that the others rule out, or make meaningless."""
     is_whole = not value["dtype"].startswith(("float", "bfloat"))
-    is_sparse = value.get("kind", "dense") != "dense"
     is_along_an_axis = value.get("axis", "none") != "none"
+    is_by_replicas = value.get("updated_by", "the_replicas") == "the_replicas"
+    takes_slices = is_by_replicas and not is_along_an_axis and value.get("method") != "assign"
+    is_sparse = takes_slices and value.get("kind", "dense") != "dense"
     has_rows = is_sparse or is_along_an_axis
     # In a sum of that many rows, any answer would be within the bound.
     rounds_too_much = value["dtype"].endswith("16") and value.get("shape") == "long"
     ruled_out = {
         "op": is_whole,
         "aggregation": is_whole and value.get("aggregation") == "mean",
-        "numbers": is_whole and value.get("numbers") == "not_finite",
+        "numbers": (is_whole and value.get("numbers") == "not_finite")
+        or (value["dtype"] not in DIGITS and value.get("numbers") == "precise"),
         "shape": has_rows and (value.get("shape") == "scalar" or rounds_too_much),
         "rows": not has_rows,
-        "kind": is_along_an_axis,
+        "kind": not takes_slices,
+        "indices": not is_sparse,
+        "read": value.get("read") == "gather" and value["shape"] == "scalar",
+        "loss": value.get("loss") == "looks_up_rows" and value["shape"] == "scalar",
         "packs": value.get("place") == "alone" or value["dtype"] == "int32",
         "known": has_rows and value.get("known") == "nothing",
         # TensorFlow refuses several int32 values at once: see `batch_reduce_to.integers`.
@@ -85,20 +108,37 @@ def drawn(program: Program, dtypes: tuple[str, ...], mode: str) -> list[Choices]
     if mode == "eager" and "known" in table:
         table["known"] = table["known"][:1]
     is_first_trace = mode == "function" and "float32" in dtypes
-    if mode != "eager" and not is_first_trace and "slices" in table.get("kind", ()):
-        table["kind"] = table["kind"][:1]  # Slices take ten times as long to trace as the others.
+    if mode != "eager" and not is_first_trace:
+        for name, options in table.items():
+            table[name] = tuple(each for each in options if each not in _SLOW_TO_TRACE) or options
     generator = random.Random(f"{program.run.__name__} {dtypes} {mode}")
     values: list[Choices] = []
     seen: set[Any] = set()
-    for number in range(program.eager_count if mode == "eager" else program.traced_count):
-        candidates = [
-            within_the_contract({k: generator.choice(v) for k, v in table.items()}, program.table)
-            for _ in range(_CANDIDATES)
-        ]
-        best = max(candidates, key=lambda value: len(combinations(value, 2) - seen))
+
+    def worth(value: Choices) -> int:
+        """Where values are packed together it also counts to share a call, or few would."""
+        call = call_of(value)
+        company = (
+            sum(call == call_of(other) for other in values) if call and "packs" in table else 0
+        )
+        return len(combinations(value, 2) - seen) + _PAIRS_FOR_COMPANY * min(company, 2)
+
+    count = program.eager_count if mode == "eager" else program.traced_count
+    for number in range(max(count, _FIRST_TRACE) if is_first_trace else count):
+        starts = [{k: generator.choice(v) for k, v in table.items()} for _ in range(_STARTS)]
+        best = max((within_the_contract(value, program.table) for value in starts), key=worth)
+        for name in generator.sample(list(table), len(table)):
+            changed = [within_the_contract(best | {name: x}, program.table) for x in table[name]]
+            best = max([best, *changed], key=worth)
         seen |= combinations(best, 2)
         values.append({**best, "number": number})
     return values
+
+
+def call_of(value: Choices) -> tuple[Any, ...] | None:
+    """What a value has in common with the others of its call. It is None if the value is alone."""
+    is_alone = value.get("place", "alone") == "alone"
+    return None if is_alone else tuple(map(value.get, _OF_A_CALL))
 
 
 def combinations(value: Choices, size: int) -> set[Any]:

@@ -7,11 +7,15 @@ from distcheck.conformance.checks.generated.choices import Program, drawn
 from distcheck.conformance.checks.generated.combining import (
     ALL_GATHER,
     ALL_REDUCE,
-    ALL_REDUCE_GRADIENT,
+    ALL_REDUCE_VARIABLES,
     BATCH_REDUCE_TO,
     GATHER,
     REDUCE,
     REDUCE_TO,
+)
+from distcheck.conformance.checks.generated.gradients import (
+    ALL_GATHER_GRADIENT,
+    ALL_REDUCE_GRADIENT,
 )
 from distcheck.conformance.checks.generated.passing import (
     COMPOSITE,
@@ -20,15 +24,14 @@ from distcheck.conformance.checks.generated.passing import (
     MERGE_CALL,
     RUN,
 )
+from distcheck.conformance.checks.generated.saving import CHECKPOINT, SAVED_MODEL
 from distcheck.conformance.checks.generated.shrinking import verify
-from distcheck.conformance.checks.generated.state import CHECKPOINT, ON_READ, ON_WRITE, SAVED_MODEL
+from distcheck.conformance.checks.generated.state import CREATION, ON_READ, ON_WRITE, SCATTER
 from distcheck.conformance.checks.support.samples import COMMON, FLOATS
 from distcheck.conformance.suite.cases import EVERY_MODE, NOT_XLA, ONLY_EAGER, WITH_GRAPH, check
 from distcheck.conformance.suite.sources import documented, equivalence
 from distcheck.conformance.suite.trial import Trial
 
-GATHERED = ("float32", "float64", "int32", "int64")
-"""A strategy may refuse to gather the others: see `gather.rare_dtypes`."""
 PROGRAMS = {
     "run.generated": "RUN",
     "merge_call.generated": "MERGE_CALL",
@@ -37,8 +40,12 @@ PROGRAMS = {
     "batch_reduce_to.generated": "BATCH_REDUCE_TO",
     "all_reduce.generated": "ALL_REDUCE",
     "all_reduce.generated_gradient": "ALL_REDUCE_GRADIENT",
+    "all_reduce.generated_variables": "ALL_REDUCE_VARIABLES",
     "gather.generated": "GATHER",
     "all_gather.generated": "ALL_GATHER",
+    "all_gather.generated_gradient": "ALL_GATHER_GRADIENT",
+    "creation.generated": "CREATION",
+    "scatter.generated": "SCATTER",
     "on_write.generated": "ON_WRITE",
     "on_read.generated": "ON_READ",
     "dataset.generated": "DATASET",
@@ -50,8 +57,8 @@ PROGRAMS = {
 """The name of each clause's program, by which the scripts of `distcheck fuzz` import it."""
 
 
-def _verify(t: Trial, program: Program, dtype: str) -> None:
-    verify(t, program, drawn(program, (dtype,), t.mode))
+def _verify(t: Trial, program: Program, dtype: str = "") -> None:
+    verify(t, program, drawn(program, (dtype,) if dtype else program.dtypes, t.mode))
 
 
 @check(
@@ -140,6 +147,18 @@ def all_reduce_gradient(t: Trial, dtype: str) -> None:
 
 
 @check(
+    "all_reduce.generated_variables",
+    equivalence("ReplicaContext.all_reduce"),
+    after=["all_reduce.variable", "operand.all_reduce", "all_reduce.generated"],
+    needs={can.ALL_REDUCE, can.VARIABLES, can.COPIES},
+    modes=ONLY_EAGER,
+)
+def all_reduce_variables(t: Trial) -> None:
+    """In any structure, `all_reduce` takes a variable for the value of this replica's copy."""
+    _verify(t, ALL_REDUCE_VARIABLES)
+
+
+@check(
     "gather.generated",
     documented("Strategy.gather"),
     after=["gather.axis", "gather.uneven", "run.generated"],
@@ -147,7 +166,7 @@ def all_reduce_gradient(t: Trial, dtype: str) -> None:
 )
 def gather(t: Trial) -> None:
     """`gather` joins the parts of any dense value along its axis, in the order of the replicas."""
-    verify(t, GATHER, drawn(GATHER, GATHERED, t.mode))
+    _verify(t, GATHER)
 
 
 @check(
@@ -158,7 +177,40 @@ def gather(t: Trial) -> None:
 )
 def all_gather(t: Trial) -> None:
     """`all_gather` gives every replica the joined parts of any dense value, in any structure."""
-    verify(t, ALL_GATHER, drawn(ALL_GATHER, GATHERED, t.mode))
+    _verify(t, ALL_GATHER)
+
+
+@check(
+    "all_gather.generated_gradient",
+    equivalence("ReplicaContext.all_gather"),
+    after=["all_gather.gradient", "all_gather.generated"],
+    needs={can.ALL_GATHER, can.ALL_REDUCE},
+)
+def all_gather_gradient(t: Trial) -> None:
+    """The gradient of any value's `all_gather` is its own part of the replicas' gradients' sum."""
+    _verify(t, ALL_GATHER_GRADIENT)
+
+
+@check(
+    "creation.generated",
+    equivalence("Strategy.scope, Strategy.run, tf.Variable"),
+    after=["creation.random_start", "creation.like_names"],
+    needs={can.VARIABLES},
+)
+def creation(t: Trial) -> None:
+    """Any variable starts with one value on all replicas, wherever and however it is created."""
+    _verify(t, CREATION)
+
+
+@check(
+    "scatter.generated",
+    equivalence("tf.Variable.scatter_add, tf.VariableAggregation"),
+    after=["scatter.aggregated", "scatter.only_first_replica", "reduce_to.generated"],
+    needs={can.VARIABLES},
+)
+def scatter(t: Trial) -> None:
+    """Any sparse addition on the replicas changes every copy by the aggregate of their slices."""
+    _verify(t, SCATTER)
 
 
 @check(
@@ -170,7 +222,7 @@ def all_gather(t: Trial) -> None:
     dtype=COMMON,
 )
 def on_write(t: Trial, dtype: str) -> None:
-    """Any assignment on the replicas changes every copy by the aggregate of their values."""
+    """Any assignment changes every copy alike, and that of the replicas by their aggregate."""
     _verify(t, ON_WRITE, dtype)
 
 
@@ -195,7 +247,7 @@ def on_read(t: Trial, dtype: str) -> None:
 )
 def dataset(t: Trial) -> None:
     """At each step the replicas together hold the next global batch of any column, unchanged."""
-    verify(t, DATASET, drawn(DATASET, COMMON, t.mode))
+    _verify(t, DATASET)
 
 
 @check(
@@ -206,7 +258,7 @@ def dataset(t: Trial) -> None:
 )
 def dataset_function(t: Trial) -> None:
     """No row of any column is lost, also if a dataset of unknown length ends within a step."""
-    verify(t, DATASET_FUNCTION, drawn(DATASET_FUNCTION, COMMON, t.mode))
+    _verify(t, DATASET_FUNCTION)
 
 
 @check(
@@ -217,7 +269,7 @@ def dataset_function(t: Trial) -> None:
 )
 def composite(t: Trial) -> None:
     """Any ragged or sparse tensor passes through `run` and `merge_call` unchanged."""
-    verify(t, COMPOSITE, drawn(COMPOSITE, COMMON, t.mode))
+    _verify(t, COMPOSITE)
 
 
 @check(

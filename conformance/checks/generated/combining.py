@@ -4,33 +4,39 @@ from __future__ import annotations
 
 import numpy as np
 
-from distcheck.conformance.checks.generated.choices import Choices, Compared, Program, table_of
+from distcheck.conformance.checks.generated.choices import (
+    BROADCAST,
+    Choices,
+    Compared,
+    Program,
+    table_of,
+)
 from distcheck.conformance.checks.generated.values import (
     across_the_replicas,
     arrays,
     axis_of,
     by_place,
     by_value,
-    dense_arrays,
+    combined,
     launched,
-    numbers,
     on_the_replicas,
 )
+from distcheck.conformance.checks.on_read import filled
 from distcheck.conformance.checks.support.samples import Array, truth
 from distcheck.conformance.suite.encoding import Replicas
 from distcheck.conformance.suite.trial import Trial, Value
+
+_BYTES = {"tiny": 16, "small": 40, "large": 1 << 20}
+"""The size of a pack: about one value, a few, or more than all together."""
 
 
 def _totals(t: Trial, values: list[Choices], got: list[Replicas]) -> list[Compared]:
     compared = []
     for value, results in zip(values, got, strict=True):
-        terms = dense_arrays(value, t.replicas)
-        if value.get("axis", "none") != "none":
-            terms = list(np.moveaxis(_joined(t, value), axis_of(value), 0))
-        total, bound = truth(value["op"], terms)
-        if value.get("kind") == "slices":  # Rows that repeat may be added in any order.
-            rows = np.concatenate(arrays(value, t.replicas))
-            bound = max(bound, truth(value["op"], [*rows, *[0 * rows[0]] * t.replicas])[1])
+        if value.get("axis", "none") == "none":
+            total, bound = combined(value, value["op"], t.replicas)
+        else:
+            total, bound = truth(value["op"], np.moveaxis(_joined(t, value), axis_of(value), 0))
         compared.append(Compared(results, [total] * t.replicas, bound))
     return compared
 
@@ -47,7 +53,7 @@ def _gathered(t: Trial, values: list[Choices], got: list[Replicas]) -> list[Comp
 def _options(t: Trial, value: Choices) -> Value:
     if value["packs"] == "one":
         return None
-    return t.tf.distribute.experimental.CommunicationOptions(bytes_per_pack=16)
+    return t.tf.distribute.experimental.CommunicationOptions(bytes_per_pack=_BYTES[value["packs"]])
 
 
 def reduce(t: Trial, values: list[Choices]) -> list[Compared]:
@@ -98,32 +104,28 @@ def all_gather(t: Trial, values: list[Choices]) -> list[Compared]:
     return _gathered(t, values, on_the_replicas(t, values, call))
 
 
-def all_reduce_gradient(t: Trial, values: list[Choices]) -> list[Compared]:
-    """Each replica weights its results with numbers of its own, which the gradient combines."""
-    weights = [
-        [numbers({**value, "number": value["number"] + 1}, r, x.shape) for r, x in enumerate(parts)]
-        for value, parts in ((value, arrays(value, t.replicas)) for value in values)
-    ]
+def all_reduce_variables(t: Trial, values: list[Choices]) -> list[Compared]:
+    """Variables stand in place of some tensors. Each replica's own copy counts."""
+    values = [{**v, "numbers": "equal"} if v["held_in"] == "on_write" else v for v in values]
+    variables = {}
+    for n, value in enumerate(values):
+        parts = arrays(value, t.replicas)
+        if value["held_in"] == "on_write":
+            variables[n] = t.variable(parts[0])
+        elif value["held_in"] == "on_read":
+            variables[n] = filled(t, "only_first_replica", parts)
 
     def call(value: Choices, mine: Value) -> Value:
         return t.context.all_reduce(value["op"].upper(), mine)
 
-    def step(mine: list[Value]) -> Value:
-        with t.tf.GradientTape() as tape:
-            tape.watch(mine)
-            totals = by_place(t, values, mine, call)
-            pairs = zip(totals, weights, strict=True)
-            loss = sum(t.tf.cast(t.tf.reduce_sum(x * t.mine(own)), "float32") for x, own in pairs)
-        return tape.gradient(loss, mine)
+    def step(mine: list[Value]) -> list[Value]:
+        return by_place(t, values, [variables.get(n, x) for n, x in enumerate(mine)], call)
 
-    got = by_value(t.collect(lambda: launched(t, values, step)), values)
-    stated = [truth(value["op"], own) for value, own in zip(values, weights, strict=True)]
-    pairs = zip(got, stated, strict=True)
-    return [Compared(results, [total] * t.replicas, bound) for results, (total, bound) in pairs]
+    return _totals(t, values, by_value(t.collect(lambda: launched(t, values, step)), values))
 
 
 _OF_ANY_VALUE = ("shape", "known", "numbers", "source")
-_OF_A_TOTAL = ("op", *_OF_ANY_VALUE, "kind", "rows")
+_OF_A_TOTAL = ("op", *_OF_ANY_VALUE, "kind", "indices", "rows")
 _OF_A_GATHER = (*_OF_ANY_VALUE, "axis", "rows")
 REDUCE = Program(table_of(*_OF_A_TOTAL, axis=("none", "first", "last")), reduce, 20, 6)
 REDUCE_TO = Program(table_of(*_OF_A_TOTAL), reduce_to, 16, 6)
@@ -132,7 +134,11 @@ BATCH_REDUCE_TO = Program(
 )
 ALL_REDUCE = Program(table_of(*_OF_A_TOTAL, "place", "packs"), all_reduce, 18, 6)
 GATHER = Program(table_of(*_OF_A_GATHER), gather, 8, 8)
-ALL_GATHER = Program(table_of(*_OF_A_GATHER, "place"), all_gather, 10, 10)
-ALL_REDUCE_GRADIENT = Program(
-    table_of("op", "shape", "known", "source", "place"), all_reduce_gradient, 8, 3
+ALL_GATHER = Program(table_of(*_OF_A_GATHER, "place"), all_gather, 12, 8)
+ALL_REDUCE_VARIABLES = Program(
+    table_of("op", "shape", "place", held_in=("a_tensor", "on_write", "on_read")),
+    all_reduce_variables,
+    32,
+    0,
+    BROADCAST,
 )

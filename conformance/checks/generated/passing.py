@@ -16,7 +16,7 @@ from distcheck.conformance.checks.generated.values import (
     on_the_replicas,
 )
 from distcheck.conformance.checks.support.feeding import from_function
-from distcheck.conformance.checks.support.samples import Array
+from distcheck.conformance.checks.support.samples import COMMON, Array
 from distcheck.conformance.suite.composites import my_composite, ragged, sparse, taken_apart
 from distcheck.conformance.suite.encoding import Replicas
 from distcheck.conformance.suite.trial import Trial, Value
@@ -110,21 +110,23 @@ def _fed(t: Trial, values: list[Choices], batches: str) -> list[Compared]:
 
 
 def _nested(value: Choices, column: Array) -> Value:
-    return {"alone": column, "in_a_tuple": (column,), "in_a_dict": {"key": column}}[value["place"]]
+    return {"alone": column, "in_a_tuple": (column,), "in_a_dict": {"key": column}}[
+        value["nesting"]
+    ]
 
 
 def _leaf(value: Choices, nested: Value) -> Value:
-    if value["place"] == "alone":
+    if value["nesting"] == "alone":
         return nested
-    return nested[0 if value["place"] == "in_a_tuple" else "key"]
+    return nested[0 if value["nesting"] == "in_a_tuple" else "key"]
 
 
 _PASSED = table_of(
-    *("shape", "known", "numbers", "source", "kind", "rows", "place"),
+    *("shape", "known", "numbers", "source", "kind", "indices", "rows", "place"),
     passed_as=("position", "keyword"),
 )
 RUN = Program(_PASSED, run, 8, 6)
-MERGE_CALL = Program(_PASSED, merge_call, 8, 4)
+MERGE_CALL = Program(_PASSED, merge_call, 16, 4)
 COMPOSITE = Program(
     table_of(
         "rows",
@@ -134,10 +136,12 @@ COMPOSITE = Program(
         through=("run", "merge_call"),
     ),
     composite,
-    24,
+    40,
     12,
+    COMMON,
 )
-_COLUMNS = table_of("shape", "numbers", place=("alone", "in_a_tuple", "in_a_dict"))
+_COLUMNS = table_of("shape", "numbers", nesting=("alone", "in_a_tuple", "in_a_dict"))
+_DTYPES = (*COMMON, "bool", "string", "uint8", "complex64")
 _BATCHES = ("even", "partial_last", "last_of_one_row", "indivisible", "indivisible_and_static")
-DATASET = Program({**_COLUMNS, "batches": _BATCHES}, dataset, 54, 2)
-DATASET_FUNCTION = Program({**_COLUMNS, "batches": ("last_step_for_one",)}, dataset, 12, 4)
+DATASET = Program({**_COLUMNS, "batches": _BATCHES}, dataset, 100, 2, _DTYPES)
+DATASET_FUNCTION = Program({**_COLUMNS, "batches": ("last_step_for_one",)}, dataset, 20, 4, _DTYPES)

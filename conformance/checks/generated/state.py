@@ -1,17 +1,24 @@
-"""The generated programs that update, save and restore variables."""
+"""The generated programs that create and update variables."""
 
 from __future__ import annotations
 
-import contextlib
-import tempfile
+import itertools
 
 import numpy as np
 
-from distcheck.conformance.checks.generated.choices import Choices, Compared, Program, table_of
+from distcheck.conformance.checks.generated.choices import (
+    BROADCAST,
+    Choices,
+    Compared,
+    Program,
+    table_of,
+)
 from distcheck.conformance.checks.generated.values import (
-    SHAPES,
     arrays,
     by_value,
+    combined,
+    dense_arrays,
+    dense_shape,
     launched,
     numbers,
 )
@@ -21,135 +28,179 @@ from distcheck.conformance.suite.encoding import Replicas
 from distcheck.conformance.suite.trial import Trial, Value
 
 
-def _first_value(value: Choices) -> Array:
+def first_value(value: Choices) -> Array:
     """It is zero beside a number that has no digit to spare, so that their sum is exact."""
-    array = numbers({**value, "numbers": "small"}, 5, SHAPES[value["shape"]])
-    return np.zeros_like(array) if value["numbers"] == "precise" else array
+    array = numbers({**value, "numbers": "small"}, 5, dense_shape(value))
+    return np.zeros_like(array) if value.get("numbers") == "precise" else array
 
 
-def _as_promised(t: Trial, values: list[Choices]) -> list[Choices]:
+def as_promised(t: Trial, values: list[Choices]) -> list[Choices]:
     """Across workers, ONLY_FIRST_REPLICA assumes that all replicas make the same update."""
     if t.workers == 1:
         return values
-    is_first = [value["aggregation"] == "only_first_replica" for value in values]
-    return [{**v, "numbers": "equal"} if x else v for v, x in zip(values, is_first, strict=True)]
+    alike = {"numbers": "equal", "kind": "dense", "rows": "even"}
+    return [v | alike if v["aggregation"] == "only_first_replica" else v for v in values]
 
 
-def _written(value: Choices, old: Array, parts: list[Array]) -> tuple[Array, float]:
+def _is_by_replicas(value: Choices) -> bool:
+    return bool(value.get("updated_by", "the_replicas") == "the_replicas")
+
+
+def written(t: Trial, value: Choices, old: Array) -> tuple[Array, float]:
     """What a variable holds after the replicas' parts were aggregated into it, with a bound."""
-    change, bound = parts[0], 0.0
-    if value["aggregation"] != "only_first_replica":
-        change, bound = truth(value["aggregation"], parts)
-    if bound:
-        bound += truth("sum", [old, change])[1]
+    change, bound = dense_arrays(value, t.replicas)[0], 0.0
+    if value["aggregation"] != "only_first_replica" and _is_by_replicas(value):
+        change, bound = combined(value, value["aggregation"], t.replicas)
+    terms = [old, change]
+    if value.get("kind") == "slices":  # Each row may be added to the variable by itself.
+        rows = np.concatenate(arrays(value, t.replicas))
+        terms = [np.abs(old).max(0), *(rows / 2 if value["aggregation"] == "mean" else rows)]
+    if bound or value.get("kind") == "slices":
+        bound += truth("sum", terms)[1]
     return assigned(value["method"], old, change), bound
 
 
-def _write(t: Trial, values: list[Choices], variables: list[Value]) -> None:
+def write(t: Trial, values: list[Choices], variables: list[Value]) -> None:
+    """Updates each variable once. One that the replicas do not update gets the first's part."""
+
+    def update(variable: Value, part: Value, value: Choices) -> Value:
+        method = value["method"]
+        if value.get("kind") == "slices":
+            method = method.replace("assign", "scatter")
+        return t.tf.identity(getattr(variable, method)(part))
+
     def step(mine: list[Value]) -> list[Value]:
-        triples = zip(values, variables, mine, strict=True)
-        return [t.tf.identity(getattr(v, value["method"])(x)) for value, v, x in triples]
+        triples = zip(variables, mine, values, strict=True)
+        return [update(*triple) for triple in triples if _is_by_replicas(triple[2])]
 
-    t.collect(lambda: launched(t, values, step))
+    def program() -> Value:
+        results = []
+        for variable, value in zip(variables, values, strict=True):
+            if not _is_by_replicas(value):
+                first = t.tf.constant(arrays(value, t.replicas)[0])
+                results.append(_update_across(t, variable, value, first))
+        return results, launched(t, values, step)
+
+    t.collect(program)
 
 
-def _read(t: Trial, values: list[Choices], variables: list[Value]) -> list[Replicas]:
-    return by_value(t.run(lambda: [v.read_value() for v in variables]), values)
+def _update_across(t: Trial, variable: Value, value: Choices, change: Value) -> Value:
+    def update(target: Value, change: Value) -> Value:
+        return getattr(target, value["method"])(change)
+
+    with t.strategy.scope():
+        if value["updated_by"] == "extended_update":
+            return t.strategy.extended.update(variable, update, (change,))
+        return update(variable, change)
+
+
+def read(t: Trial, values: list[Choices], variables: list[Value]) -> list[Value]:
+    def one(value: Choices, variable: Value) -> Value:
+        if value.get("read") == "gather":
+            return t.tf.gather(variable, t.tf.constant(np.arange(dense_shape(value)[0])))
+        if value.get("read") == "convert":
+            return t.tf.convert_to_tensor(variable)
+        return variable.read_value()
+
+    return list(map(one, values, variables))
 
 
 def on_write(t: Trial, values: list[Choices]) -> list[Compared]:
-    values = _as_promised(t, values)
-    variables = [t.variable(_first_value(v), aggregation=v["aggregation"]) for v in values]
-    _write(t, values, variables)
-    stated = [_written(value, _first_value(value), arrays(value, t.replicas)) for value in values]
-    pairs = zip(_read(t, values, variables), stated, strict=True)
+    values = as_promised(t, values)
+    variables = [t.variable(first_value(v), aggregation=v["aggregation"]) for v in values]
+    write(t, values, variables)
+    copies = by_value(t.run(lambda: read(t, values, variables)), values)
+    stated = [written(t, value, first_value(value)) for value in values]
+    pairs = zip(copies, stated, strict=True)
     return [Compared(got, [total] * t.replicas, bound) for got, (total, bound) in pairs]
 
 
 def on_read(t: Trial, values: list[Choices]) -> list[Compared]:
     """Compares each replica's own copy, and with it the value that is read across replicas."""
-    values = _as_promised(t, values)
-    zeros = [np.zeros_like(_first_value(value)) for value in values]
+    values = as_promised(t, values)
+    zeros = [np.zeros_like(first_value(value)) for value in values]
     variables = [
         t.variable(zero, on_read=True, aggregation=value["aggregation"])
         for value, zero in zip(values, zeros, strict=True)
     ]
-    _write(t, values, variables)
+    write(t, values, variables)
     across = by_value(t.collect(lambda: [v.read_value() for v in variables]), values)
+    owns = by_value(t.run(lambda: read(t, values, variables)), values)
     compared = []
-    for value, zero, own, whole in zip(
-        values, zeros, _read(t, values, variables), across, strict=True
-    ):
+    for value, zero, own, whole in zip(values, zeros, owns, across, strict=True):
         copies = [assigned(value["method"], zero, part) for part in arrays(value, t.replicas)]
-        total, bound = _written({**value, "method": "assign"}, zero, copies)
+        total, bound = written(t, value, zero)
         got = Replicas({"copy": x, "read": y} for x, y in zip(own, whole, strict=True))
         compared.append(Compared(got, [{"copy": x, "read": total} for x in copies], bound))
     return compared
 
 
-def _after_restoring(t: Trial, values: list[Choices], variables: list[Value]) -> list[Compared]:
-    """The variables must hold their first values, and then aggregate an update as they did."""
-    values, restored = _as_promised(t, values), _read(t, values, variables)
-    _write(t, values, variables)
+def creation(t: Trial, values: list[Choices]) -> list[Compared]:
+    """The variables are created in the case's mode, and then read on the replicas."""
+    made: dict[int, Value] = {}
+
+    def create(where: str) -> None:
+        # Eagerly each replica must ask for the variable. A trace may create it only once.
+        for n, value in enumerate(values):
+            if value["created_by"] == where and (t.mode == "eager" or n not in made):
+                made[n] = t.tf.Variable(_initial_value(t, value), **_declared(t, value))
+
+    def program() -> Value:
+        with t.strategy.scope():
+            create("the_scope")
+        t.launch(lambda: create("the_replicas"))
+        return t.launch(lambda: [made[n].read_value() for n in range(len(values))])
+
     compared = []
-    for value, before, after in zip(values, restored, _read(t, values, variables), strict=True):
-        first = _first_value(value)
-        updated, bound = _written(value, first, arrays(value, t.replicas))
-        got = Replicas({"restored": x, "updated": y} for x, y in zip(before, after, strict=True))
-        compared.append(
-            Compared(got, [{"restored": first, "updated": updated}] * t.replicas, bound)
-        )
+    for value, got in zip(values, by_value(t.collect(program), values), strict=True):
+        # Nothing says which call of a callable gives the first value.
+        first = got[0] if value["initial"] == "a_callable_with_state" else first_value(value)
+        compared.append(Compared(got, [first] * t.replicas))
     return compared
 
 
-def _to_be_saved(t: Trial, value: Choices) -> Value:
-    if value["saved_by"] == "the_strategy":
-        return t.variable(_first_value(value), aggregation=value["aggregation"])
-    aggregation = t.tf.VariableAggregation[value["aggregation"].upper()]
-    return t.tf.Variable(_first_value(value), aggregation=aggregation)
+def _initial_value(t: Trial, value: Choices) -> Value:
+    first, calls = first_value(value), itertools.count(t.worker)
+    if value["initial"] == "a_callable_with_state":
+        return lambda: t.tf.constant(numbers(value, next(calls), first.shape))
+    if value["initial"] == "a_callable":
+        return lambda: t.tf.constant(first)
+    return t.tf.constant(first) if value["initial"] == "a_tensor" else first
 
 
-def checkpoint(t: Trial, values: list[Choices]) -> list[Compared]:
-    names = [f"value_{n}" for n in range(len(values))]
-    saved = {name: _to_be_saved(t, value) for name, value in zip(names, values, strict=True)}
-    targets = {when: t.tf.train.Checkpoint() for when in _WHEN}
-
-    def make(is_deferred: bool) -> None:
-        for name, value in zip(names, values, strict=True):
-            if (value["restored"] == "deferred") == is_deferred:
-                ones = np.ones_like(_first_value(value))
-                variable = t.variable(ones, aggregation=value["aggregation"])
-                setattr(targets[value["restored"]], name, variable)
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = t.tf.train.Checkpoint(**saved).write(f"{folder}/checkpoint")
-        make(is_deferred=False)
-        for when, target in targets.items():
-            with t.strategy.scope() if when == "in_scope" else contextlib.nullcontext():
-                target.read(path).expect_partial()
-        make(is_deferred=True)
-    pairs = zip(names, values, strict=True)
-    return _after_restoring(t, values, [getattr(targets[v["restored"]], name) for name, v in pairs])
+def _declared(t: Trial, value: Choices) -> dict[str, Value]:
+    return {
+        "synchronization": t.tf.VariableSynchronization[value["synchronization"].upper()],
+        "aggregation": t.tf.VariableAggregation[value["aggregation"].upper()],
+    }
 
 
-def saved_model(t: Trial, values: list[Choices]) -> list[Compared]:
-    module = t.tf.Module()
-    module.kept = [_to_be_saved(t, value) for value in values]
-    with tempfile.TemporaryDirectory() as folder:
-        t.tf.saved_model.save(module, folder)
-        with t.strategy.scope():
-            loaded = t.tf.saved_model.load(folder)
-    return _after_restoring(t, values, list(loaded.kept))
-
-
-_WHEN = ("outside", "in_scope", "deferred")
-_UPDATES = table_of("shape", "known", "numbers", "source", aggregation=AGGREGATIONS, method=METHODS)
-_SAVES = {
-    **table_of("shape", aggregation=AGGREGATIONS, method=METHODS),
-    "numbers": ("small",),
-    "saved_by": ("one_replica", "the_strategy"),
-}
-ON_WRITE = Program(_UPDATES, on_write, 12, 4)
+_UPDATES = table_of(
+    *("shape", "known", "numbers", "source"),
+    aggregation=AGGREGATIONS,
+    method=METHODS,
+    read=("read_value", "convert", "gather"),
+)
+_BY = ("the_replicas", "the_scope", "extended_update")
+ON_WRITE = Program({**_UPDATES, "updated_by": _BY}, on_write, 12, 4)
+SCATTER = Program(
+    {**_UPDATES, **table_of("indices", "rows"), "kind": ("slices",), "method": METHODS[:2]},
+    on_write,
+    30,
+    2,
+    BROADCAST,
+)
 ON_READ = Program(_UPDATES, on_read, 12, 4)
-CHECKPOINT = Program({**_SAVES, "restored": _WHEN}, checkpoint, 8, 0)
-SAVED_MODEL = Program(_SAVES, saved_model, 3, 0)
+CREATION = Program(
+    table_of(
+        "shape",
+        aggregation=AGGREGATIONS,
+        synchronization=("on_write", "on_read"),
+        initial=("an_array", "a_tensor", "a_callable", "a_callable_with_state"),
+        created_by=("the_scope", "the_replicas"),
+    ),
+    creation,
+    34,
+    8,
+    BROADCAST,
+)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distcheck.conformance.checks.generated.choices import Choices
-from distcheck.conformance.checks.support.samples import Array, distinct, numpy_dtype
+from distcheck.conformance.checks.generated.choices import DIGITS, Choices, call_of
+from distcheck.conformance.checks.support.samples import Array, distinct, numpy_dtype, truth
 from distcheck.conformance.suite.encoding import Replicas
 from distcheck.conformance.suite.kinds import SLICES, kind_of
 from distcheck.conformance.suite.trial import Trial, Value
@@ -22,10 +22,6 @@ SHAPES = {
     "cube": (2, 1, 3),
     "long": (1031,),
 }
-_DIGITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53, "int32": 30, "int64": 62}
-"""The binary digits of the whole numbers that each dtype holds exactly."""
-_OF_A_CALL = ("place", "op", "packs", "passed_as", "through", "dtype")
-"""The choices that the values of one call share. A strategy may refuse to mix dtypes."""
 
 
 class Batch(NamedTuple):
@@ -36,6 +32,12 @@ class Batch(NamedTuple):
 
 def axis_of(value: Choices) -> int:
     return len(SHAPES[value["shape"]]) - 1 if value.get("axis") == "last" else 0
+
+
+def dense_shape(value: Choices) -> tuple[int, ...]:
+    """Slices stand for a tensor with more rows than they have themselves."""
+    shape = SHAPES[value["shape"]]
+    return (shape[0] + 2, *shape[1:]) if value.get("kind") == "slices" else shape
 
 
 def arrays(value: Choices, replicas: int) -> list[Array]:
@@ -55,11 +57,13 @@ def numbers(value: Choices, replica: int, shape: Sequence[int]) -> Array:
     array = distinct(like + 1, shape, "int64", salt=value["number"])[like]
     if dtype == "bool":
         return np.asarray(array > 0)
+    if dtype == "string":
+        return np.array(array.astype(bytes), object)
     array = np.array(array, numpy_dtype(dtype))
     if chosen == "zero_on_the_first" and replica == 0:
         array[...] = 0
     if chosen == "precise":  # It is lost on a detour through any narrower dtype.
-        array.flat[:1] = 2 ** (_DIGITS[dtype] - 2) + 1 if replica == 0 else 0
+        array.flat[:1] = 2 ** (DIGITS[dtype] - 2) + 1 if replica == 0 else 0
     if chosen == "not_finite" and replica != value["number"] % 2:
         array.flat[:1] = [np.inf, -np.inf, np.nan][value["number"] % 3]
     return array
@@ -67,9 +71,9 @@ def numbers(value: Choices, replica: int, shape: Sequence[int]) -> Array:
 
 def indices(value: Choices, replicas: int) -> list[Array]:
     """The rows that each replica's slices stand for. They overlap, repeat and have no order."""
-    size = SHAPES[value["shape"]][0] + 2
+    size, dtype = dense_shape(value)[0], value.get("indices", "int32")
     return [
-        ((np.arange(len(rows)) ** 2 + replica + value["number"]) % size)[::-1].astype("int32")
+        ((np.arange(len(rows)) ** 2 + replica + value["number"]) % size)[::-1].astype(dtype)
         for replica, rows in enumerate(arrays(value, replicas))
     ]
 
@@ -82,13 +86,21 @@ def dense_arrays(value: Choices, replicas: int) -> list[Array]:
     return [densified(value, part) for part in zip(indices(value, replicas), parts, strict=True)]
 
 
+def combined(value: Choices, op: str, replicas: int) -> tuple[Array, float]:
+    """The sum or the mean of the replicas' parts, as a dense array, and the rounding allowed."""
+    total, bound = truth(op, dense_arrays(value, replicas))
+    if value.get("kind") == "slices":  # Rows that repeat may be added in any order.
+        rows = np.concatenate(arrays(value, replicas))
+        bound = max(bound, truth(op, [*rows, *[0 * rows[0]] * replicas])[1])
+    return total, bound
+
+
 def densified(value: Choices, got: Any) -> Any:
     """Adds up what `taken_apart` has made of slices. Anything else stays as it is."""
     if not isinstance(got, tuple) or value.get("kind") != "slices":
         return got
     at, rows = got
-    size, *others = SHAPES[value["shape"]]
-    dense = np.zeros((size + 2, *others), rows.dtype)
+    dense = np.zeros(dense_shape(value), rows.dtype)
     try:
         np.add.at(dense, at, rows)
     except (IndexError, ValueError):  # The indices do not fit the rows, which is a wrong answer.
@@ -141,9 +153,8 @@ def _of_its_kind(t: Trial, tensor: Value, value: Choices) -> Value:
     tensor = hidden(t, tensor, value)
     if value.get("kind") != "slices":
         return tensor
-    size, *others = SHAPES[value["shape"]]
-    at = t.mine(indices(value, t.replicas))
-    return t.tf.IndexedSlices(tensor, at, t.tf.constant([size + 2, *others]))
+    shape = t.tf.constant(np.array(dense_shape(value), value.get("indices", "int32")))
+    return t.tf.IndexedSlices(tensor, t.mine(indices(value, t.replicas)), shape)
 
 
 def by_place(t: Trial, values: list[Choices], items: list[Value], call: Call) -> list[Value]:
@@ -153,9 +164,7 @@ def by_place(t: Trial, values: list[Choices], items: list[Value], call: Call) ->
     """
     calls: dict[Any, list[int]] = {}
     for n, value in enumerate(values):
-        place = value.get("place", "alone")
-        key = axis_of(value), *map(value.get, _OF_A_CALL)
-        calls.setdefault(n if place == "alone" else key, []).append(n)
+        calls.setdefault(call_of(value) or n, []).append(n)
     results: dict[int, Value] = {}
     for members in calls.values():
         first = values[members[0]]
