@@ -17,10 +17,10 @@ from mutants import Importer, Line, Mutant
 
 from distcheck.adapters.subjects.subject import Subject
 from distcheck.adapters.tf.live import bring_up
-from distcheck.conformance.processes.messages import RunCase
 from distcheck.conformance.runner.execution import execute
 from distcheck.conformance.runner.group import Attempt
 from distcheck.conformance.runner.judge import judge
+from distcheck.conformance.runner.messages import RunCase
 from distcheck.conformance.suite.catalogue import built_in
 from distcheck.reports.suite.model import Result
 

@@ -12,8 +12,8 @@ from distcheck.conformance.config.configuration import Configuration
 from distcheck.conformance.config.numbers import number
 from distcheck.conformance.fuzz.search import Search
 from distcheck.conformance.repro.script import script
-from distcheck.conformance.runner.examination import Examination
 from distcheck.conformance.runner.pool import Pool
+from distcheck.conformance.runner.strategy import StrategyExaminee
 from distcheck.reports.common.text import printable
 from distcheck.reports.suite.terminal import explain
 
@@ -34,8 +34,8 @@ def main(arguments: Namespace) -> int:
         raise CannotRun(f"{subject.name} is its own twin: choose a subject that uses TensorFlow")
     console = Console(stderr=True, highlight=False)
     with Pool() as pool, console.status("Starting") as status:
-        examination = Examination(pool, subject, configuration)
-        search = Search(pool, examination, lambda tried: status.update(f"Program {tried}"))
+        examinee = StrategyExaminee(pool, subject, configuration)
+        search = Search(pool, examinee, lambda tried: status.update(f"Program {tried}"))
         try:
             search.run(arguments.seed, arguments.examples)
         finally:  # After Ctrl-C too, although it may not have shrunk all the way.
@@ -46,7 +46,7 @@ def main(arguments: Namespace) -> int:
                 print(script(subject, smallest.case, smallest.twin), end="")
     if search.found:
         return 1
-    names = printable(f"{subject.name} and {examination.twin.name}")
+    names = printable(f"{subject.name} and {examinee.twin.name}")
     print(f"{names} agree on {search.tried} programs (seed {arguments.seed}).")
     if search.unrepeated:
         print(f"{search.unrepeated} hung or crashed at first, but not in a fresh process.")

@@ -21,6 +21,7 @@ from distcheck.conformance.runner.debugging import Debugger
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination
 from distcheck.conformance.runner.pool import Pool
 from distcheck.conformance.runner.schedule import assemble, broad_first, default_jobs, examine, join
+from distcheck.conformance.runner.strategy import StrategyExaminee
 from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.catalogue import INDEPENDENCE
 from distcheck.conformance.suite.selection import ALL, KERAS, select
@@ -66,10 +67,10 @@ def main(arguments: Namespace) -> int:
     outputs = result_files.outputs(arguments, configuration.catalogue, inputs)
 
     console = Console(highlight=False)
-    examinations: list[Examination] = []
+    examinations: list[Examination[StrategyExaminee]] = []
 
     def so_far() -> Run:
-        parts = [assemble([each], plan[each.subject]) for each in examinations]
+        parts = [assemble([each], plan[each.examinee.subject]) for each in examinations]
         return join(parts, configuration.catalogue, complete=all(part.complete for part in parts))
 
     def conclude(run: Run) -> None:
@@ -85,27 +86,22 @@ def main(arguments: Namespace) -> int:
                 if arguments.pdb
                 else console.status(f"Starting {len(plan)} subject(s)")
             ):
-                new = Examination(
-                    pool,
-                    subject,
-                    configuration,
-                    arguments.timeout,
-                    blocking=not arguments.write_expect,  # Every failure is about to be known.
-                    hasty=arguments.exit_first,
-                )
-            subject.require_replicas(arguments.replicas, new.description)
+                examinee = StrategyExaminee(pool, subject, configuration, arguments.timeout)
+            subject.require_replicas(arguments.replicas, examinee.description)
             if examinations:
                 pool.end_groups(subject)
-            examinations.append(new)
+            # With `--write-expect`, every failure is about to be known, and so blocks nothing.
+            examinations.append(
+                Examination(examinee, not arguments.write_expect, hasty=arguments.exit_first)
+            )
         try:
             with outputs.saving(so_far, conclude):
                 for examination in examinations:
-                    if not _examine(
-                        arguments, pool, examination, plan[examination.subject], console
-                    ):
+                    subject = examination.examinee.subject
+                    if not _examine(arguments, pool, examination, plan[subject], console):
                         break
-                    pool.end_groups(examination.subject)
-                    pool.end_groups(examination.twin)
+                    pool.end_groups(subject)
+                    pool.end_groups(examination.examinee.twin)
                 run = so_far()
         except DebuggerQuit:
             if so_far().conforms:
@@ -116,7 +112,11 @@ def main(arguments: Namespace) -> int:
 
 
 def _examine(
-    arguments: Namespace, pool: Pool, examination: Examination, cases: list[Case], console: Console
+    arguments: Namespace,
+    pool: Pool,
+    examination: Examination[StrategyExaminee],
+    cases: list[Case],
+    console: Console,
 ) -> bool:
     """Returns False if it stopped at a failure."""
     order = cases[::-1] if arguments.reverse else cases
@@ -125,8 +125,8 @@ def _examine(
         order = recording.with_prerequisites(order, examination.catalogue)
     if arguments.pdb:
         return Debugger(pool, examination, arguments.timeout).examine(order, arguments.exit_first)
-    jobs = arguments.jobs or default_jobs(examination.subject)
-    with progress(console, examination.subject.name, len(order)) as advance:
+    jobs = arguments.jobs or default_jobs(examination.examinee.subject)
+    with progress(console, examination.examinee.name, len(order)) as advance:
         return examine(examination, order, jobs, advance, arguments.exit_first)
 
 

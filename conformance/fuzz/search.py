@@ -16,9 +16,9 @@ from distcheck.adapters.subjects.capabilities import EAGER, FUNCTION
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.fuzz.drawn_values import with_drawn_values
 from distcheck.conformance.fuzz.programs import GeneratedCheck, programs
-from distcheck.conformance.runner.examination import DEFAULT_TIMEOUT, Examination
 from distcheck.conformance.runner.judge import judge
 from distcheck.conformance.runner.pool import Pool
+from distcheck.conformance.runner.strategy import DEFAULT_TIMEOUT, StrategyExaminee
 from distcheck.conformance.suite.cases import Case, Check
 from distcheck.conformance.suite.sources import Source
 from distcheck.reports.suite.model import Result
@@ -46,7 +46,7 @@ class _Stop(BaseException):
 @dataclass
 class Search:
     pool: Pool
-    examination: Examination
+    examinee: StrategyExaminee
     on_program: Callable[[int], None]
     tried: int = 0
     unrepeated: int = 0
@@ -56,11 +56,11 @@ class Search:
     _error: CannotRun | None = None
 
     def run(self, seed: int, examples: int) -> None:
-        self._folder = self.pool.supervisor(self.examination.subject).folder
+        self._folder = self.pool.supervisor(self.examinee.subject).folder
         set_hypothesis_home_dir(self._folder / "hypothesis")
-        lacks = {lack.capability for lack in self.examination.lacks if _MODES & {*lack.modes}}
+        lacks = {lack.capability for lack in self.examinee.lacks if _MODES & {*lack.modes}}
 
-        chains = programs(self.examination.description.replicas, lacks)
+        chains = programs(self.examinee.description.replicas, lacks)
 
         @hypothesis.seed(seed)
         @hypothesis.settings(
@@ -108,8 +108,8 @@ class Search:
         raise _Differs
 
     def _compare(self, case: Case, *, fresh: bool) -> Counterexample | None:
-        subject = self.examination.subject
-        twin = self.pool.attempt(self.examination.twin, case, DEFAULT_TIMEOUT)
+        subject = self.examinee.subject
+        twin = self.pool.attempt(self.examinee.twin, case, DEFAULT_TIMEOUT)
         if (own := judge(case, "", twin)).status != "pass":
             raise CannotRun(f"this is a fault of distcheck: the twin gave `{own.outcome}`")
         attempt = self.pool.attempt(subject, case, DEFAULT_TIMEOUT, fresh=fresh)

@@ -10,6 +10,7 @@ from distcheck.conformance.config.configuration import Configuration
 from distcheck.conformance.runner.debugging import Debugger
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination
 from distcheck.conformance.runner.pool import Pool
+from distcheck.conformance.runner.strategy import StrategyExaminee
 from distcheck.conformance.suite.cases import Case
 from distcheck.reports.common.text import printable
 from distcheck.reports.suite.model import BROKEN, FAILING, Result
@@ -28,7 +29,7 @@ class Rulings:
     def __init__(
         self, pool: Pool, subject: Subject, configuration: Configuration, timeout: float | None
     ) -> None:
-        self.examination = Examination(pool, subject, configuration, timeout)
+        self.examination = Examination(StrategyExaminee(pool, subject, configuration, timeout))
         self._debugger = Debugger(pool, self.examination, timeout) if pool.terminal else None
         self._reported: set[str] = set()
 

@@ -13,9 +13,9 @@ from contextlib import AbstractContextManager
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.message import Message
 from distcheck.adapters.subjects.subject import Subject
-from distcheck.conformance.processes import messages
 from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import Child, Children
+from distcheck.conformance.runner import messages
 from distcheck.conformance.suite.cases import Case
 from distcheck.reports.common.text import printable
 

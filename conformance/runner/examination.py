@@ -2,60 +2,74 @@
 
 from __future__ import annotations
 
-import os
-import shlex
 import threading
 from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
 
-from distcheck.adapters.subjects.capabilities import TENSORFLOW, Lack, with_dtype
-from distcheck.adapters.subjects.subject import DEFAULT_REPLICAS, Subject, Twin
-from distcheck.conformance.config.configuration import Configuration
-from distcheck.conformance.runner.group import Attempt
-from distcheck.conformance.runner.judge import judge, make_result
-from distcheck.conformance.runner.known import KnownFailures
-from distcheck.conformance.runner.pool import Pool
+from distcheck.conformance.runner.judge import make_result
 from distcheck.conformance.suite.cases import Case
-from distcheck.conformance.suite.catalogue import INDEPENDENCE
+from distcheck.conformance.suite.catalogue import INDEPENDENCE, Catalogue
 from distcheck.reports.suite.model import BROKEN, Difference, Result, Run, SubjectInfo
 
-DEFAULT_TIMEOUT = 20.0
-TIMEOUT_AFTER_A_HANG = 5.0
-_ROUND_TRIPS = 1000
-"""For each worker. The longest case has 130 all-reduces, which take about four each."""
 OWN_ERROR = "distcheck's own error"
 
 
-class Examination:
+@dataclass(frozen=True)
+class Finding:
+    """What one attempt at a case has shown, with what could make a failure of it untrue."""
+
+    result: Result
+    may_be_chance: bool = False
+    """Whether a killed process or a lost connection would explain a failure."""
+    may_be_inherited: bool = False
+    """Whether the cases that ran earlier in the same processes would."""
+    was_killed: bool = False
+    """Whether something outside distcheck has ended a process."""
+    missing_attribute: str | None = None
+
+
+class Examinee(Protocol):
+    """A subject that is up and takes cases: a strategy, a kernel or an MSCCL file."""
+
+    name: str
+    catalogue: Catalogue
+    info: SubjectInfo
+    environment: dict[str, str]
+    most_losses: int | None
+    """If set, a hang or a crash blocks the rest of its clause, and this many block all cases."""
+
+    def lack(self, case: Case) -> str:
+        """Returns why the subject does not support the case, or nothing if it does."""
+
+    def attempt(self, case: Case, *, fresh: bool, has_hung: bool) -> Finding:
+        """Executes the case, if `fresh` in new processes. `has_hung` says if an earlier one has."""
+
+    def known(self, case: Case, result: Result) -> Result:
+        """Returns the result, as `known` or `unexpected-pass` where an expectation says so."""
+
+
+E = TypeVar("E", bound=Examinee)
+
+
+class Examination(Generic[E]):
     """Gives the cases their statuses on one subject. It is safe to use from several threads."""
 
-    def __init__(
-        self,
-        pool: Pool,
-        subject: Subject,
-        configuration: Configuration,
-        timeout: float | None = None,
-        blocking: bool = True,
-        hasty: bool = False,
-    ) -> None:
-        """Without a `timeout`, that of a case is shortened once the subject has been seen to hang.
+    def __init__(self, examinee: E, blocking: bool = True, hasty: bool = False) -> None:
+        """`blocking` says whether a broken clause keeps those that rely on it from running.
 
-        `blocking` says whether a broken clause keeps those that rely on it from running. If
-        `hasty`, what a case relies on is examined only once the case has failed.
+        If `hasty`, what a case relies on is examined only once the case has failed.
         """
-        self.subject, self.catalogue = subject, configuration.catalogue
-        self._pool, self._given_timeout, self._blocking = pool, timeout, blocking
-        self._hasty = hasty
-        expected = configuration.expected_of(subject)
-        self.description = pool.describe(subject)
-        self.twin = Twin.of(subject, self.description)
-        self._declared_lacks = configuration.declaration(subject.name).lacking()
-        self.lacks = [*self._declared_lacks, *self.description.lacks]
-        self._known = KnownFailures(expected, subject.name, self.description, self.catalogue)
+        self.examinee, self.catalogue = examinee, examinee.catalogue
+        self._blocking, self._hasty = blocking, hasty
         self._results: dict[Case, Future[Result]] = {}
         self._lock = threading.Lock()
         self._confirmed: set[str] = set()
         self._hangs = False
+        self._losses: list[Result] = []
         self._leaks: list[Result] = []
+        self.unrepeated: list[Result] = []
+        """The hangs and crashes that did not come back, and were no kill from outside."""
 
     def result(self, case: Case) -> Result:
         with self._lock:
@@ -75,56 +89,46 @@ class Examination:
         return {case: f.result() for case, f in results.items() if f.done() and not f.exception()}
 
     def as_run(self, results: list[Result]) -> Run:
-        about, checks = self.description, {self.catalogue.checks[r.clause] for r in results}
-        info = SubjectInfo(
-            kind=about.kind,
-            replicas=about.replicas,
-            workers=self.subject.workers,
-            devices=about.devices,
-        )
-        clauses = {check.clause: check.as_clause() for check in checks}
-        subjects = {self.subject.name: info}
+        checks = {self.catalogue.checks[result.clause] for result in results}
         return Run(
-            environment=about.environment, subjects=subjects, clauses=clauses, results=results
+            environment=self.examinee.environment,
+            subjects={self.examinee.name: self.examinee.info},
+            clauses={check.clause: check.as_clause() for check in checks},
+            results=results,
         )
 
     def _decide(self, case: Case) -> Result:
-        if lack := self._lack(case):
-            return make_result(case, self.subject.name, "unsupported", reason=lack.reason)
+        if reason := self.examinee.lack(case):
+            return make_result(case, self.examinee.name, "unsupported", reason=reason)
+        if blocked := self._blocked_by_a_loss(case):
+            return blocked
         if not self._hasty and (blocked := self._blocked_by_an_earlier_case(case)):
             return blocked
-        twin = None
-        # An author's check may use all of TensorFlow, and whatever the strategy adds to it.
-        has_twin = TENSORFLOW not in case.check.needs and not case.check.users_file
-        if self.subject.real and has_twin:
-            twin = self._pool.attempt(self.twin, case, max(self._timeout(), DEFAULT_TIMEOUT))
-            if (own := judge(case, self.subject.name, twin)).status != "pass":
-                reason = f"{self.twin.name} does not pass this case, so it judges no subject."
-                blocked_by = {"status": "blocked", "blocked_by": OWN_ERROR, "reason": reason}
-                return own.model_copy(update=blocked_by)
-        result, attempt = self._try(case, twin)
-        if result.status in BROKEN and (
+        found = self._try(case)
+        if found.result.status in BROKEN and (
             blocked := self._blocked_by_an_earlier_case(case)
-            or self._blocked_by_a_missing_member(case, attempt)
+            or self._blocked_by_a_missing_member(case, found.missing_attribute)
         ):
             return blocked
-        if case.check.clause == INDEPENDENCE and result.status == "pass" and self._leaks:
-            result = self._known.apply(case, self._report_leaks(case))
-        return result
+        if case.check.clause == INDEPENDENCE and found.result.status == "pass" and self._leaks:
+            return self.examinee.known(case, self._report_leaks(case))
+        return found.result
 
-    def _lack(self, case: Case) -> Lack | None:
-        """What an author declares to be lacking also rules out the clauses that rely on it."""
-        inherited = self.catalogue.needs[case.check.clause]
-        own = {*case.check.needs, with_dtype(case.check.area, case.parameters.get("dtype"))}
-        for lacks, needs in [(self._declared_lacks, inherited), (self.lacks, own)]:
-            for lack in lacks:
-                if lack.capability in {*needs, case.mode} and case.mode in lack.modes:
-                    return lack
+    def _blocked(self, case: Case, by: str, reason: str) -> Result:
+        return make_result(case, self.examinee.name, "blocked", blocked_by=by, reason=reason)
+
+    def _blocked_by_a_loss(self, case: Case) -> Result | None:
+        most = self.examinee.most_losses
+        if most is None:
+            return None
+        for lost in self._losses:
+            if lost.clause == case.check.clause or len(self._losses) >= most:
+                reason = f"It was not run, as {lost.check} has hung or crashed."
+                return self._blocked(case, lost.clause, reason)
         return None
 
-    def _blocked_by_a_missing_member(self, case: Case, attempt: Attempt) -> Result | None:
+    def _blocked_by_a_missing_member(self, case: Case, wanted: str | None) -> Result | None:
         """Blocks a case that failed on a member whose absence an `interface` clause reports."""
-        wanted = attempt.cause.missing_attribute if attempt.cause else None
         if not self._blocking or not wanted:
             return None
         for check in self.catalogue.checks.values():  # They come first, and wait for no later one.
@@ -134,9 +138,7 @@ class Examination:
             missing = cause.differences[0].got if cause.differences else []
             if cause.status in BROKEN and wanted in missing:
                 reason = f"It needs `{wanted}`, which the strategy lacks."
-                return make_result(
-                    case, self.subject.name, "blocked", blocked_by=check.clause, reason=reason
-                )
+                return self._blocked(case, check.clause, reason)
         return None
 
     def _blocked_by_an_earlier_case(self, case: Case) -> Result | None:
@@ -148,54 +150,43 @@ class Examination:
             cause = self.result(other)
             if cause.status in BROKEN or cause.blocked_by not in ("", OWN_ERROR):
                 clause = cause.blocked_by or cause.clause
-                reason = f"It relies on {clause}, which is broken."
-                return make_result(
-                    case, self.subject.name, "blocked", blocked_by=clause, reason=reason
-                )
+                return self._blocked(case, clause, f"It relies on {clause}, which is broken.")
         for other in case.forerunners:
             if self.result(other).status == "timeout":
                 reason = f"{other.id} hangs in mode {other.mode}."
-                return make_result(
-                    case, self.subject.name, "blocked", blocked_by=case.check.clause, reason=reason
-                )
+                return self._blocked(case, case.check.clause, reason)
         return None
 
-    def _try(self, case: Case, twin: Attempt | None) -> tuple[Result, Attempt]:
-        """Runs a case. The first failure of a clause counts only if a fresh group repeats it."""
-
-        def once(*, fresh: bool) -> tuple[Result, Attempt]:
-            attempt = self._pool.attempt(self.subject, case, self._timeout(), fresh=fresh)
-            found = judge(case, self.subject.name, attempt, twin)
-            found.repro = self._repro(case) if found.status in BROKEN else ""
-            return self._known.apply(case, found), attempt
-
-        result, attempt = once(fresh=False)
-        trusted = case.check.clause in self._confirmed or (
-            self._hangs and result.status == "timeout"
-        )
-        # Even a fresh group can be killed, stall or lose a peer, through no fault of the subject.
-        if result.status == "timeout":
-            maybe_lost = not trusted
-        else:
-            in_a_cluster = bool(self.subject.tasks())
-            maybe_lost = result.status == "crash" or (in_a_cluster and not result.differences)
-        if result.status in BROKEN and (maybe_lost or not (attempt.fresh or trusted)):
-            first, (result, attempt) = result, once(fresh=True)
-            if result.status not in BROKEN:
-                # A slow machine, a killed process or a lost connection says nothing of the state.
-                if first.status == "fail" and (first.differences or not self.subject.tasks()):
-                    self._leaks.append(first)
-                note = f"At first it gave `{first.outcome}`, but not again in a fresh process."
-                result = result.model_copy(update={"note": note})
-        if result.status in BROKEN:
+    def _try(self, case: Case) -> Finding:
+        """Runs a case. A failure that is in doubt counts only if fresh processes repeat it."""
+        found = self._attempt(case, fresh=False)
+        if found.result.status in BROKEN and self._is_in_doubt(found):
+            first, found = found, self._attempt(case, fresh=True)
+            if found.result.status not in BROKEN:
+                if first.result.status == "fail" and not first.may_be_chance:
+                    self._leaks.append(first.result)
+                elif not first.was_killed:
+                    self.unrepeated.append(first.result)
+                found.result.note = (
+                    f"At first it gave `{first.result.outcome}`, but not again in a fresh process."
+                )
+        if found.result.status in BROKEN:
             self._confirmed.add(case.check.clause)
-            self._hangs |= result.status == "timeout"
-        return result, attempt
+            self._hangs |= found.result.status == "timeout"
+        if found.result.status in ("crash", "timeout"):
+            self._losses.append(found.result)
+        return found
 
-    def _timeout(self) -> float:
-        network = _ROUND_TRIPS * self.subject.workers * self.description.round_trip
-        usual = TIMEOUT_AFTER_A_HANG if self._hangs else DEFAULT_TIMEOUT
-        return self._given_timeout or usual + network
+    def _attempt(self, case: Case, *, fresh: bool) -> Finding:
+        found = self.examinee.attempt(case, fresh=fresh, has_hung=self._hangs)
+        return replace(found, result=self.examinee.known(case, found.result))
+
+    def _is_in_doubt(self, failure: Finding) -> bool:
+        """Once a failure of a clause has been repeated, its others are taken for true."""
+        is_confirmed = failure.result.clause in self._confirmed
+        if failure.result.status == "timeout":  # A slow machine would explain it.
+            return not (is_confirmed or self._hangs)
+        return failure.may_be_chance or (failure.may_be_inherited and not is_confirmed)
 
     def _report_leaks(self, case: Case) -> Result:
         first = self._leaks[0]
@@ -203,22 +194,9 @@ class Examination:
         label = "cases that fail after others, but pass in a fresh process"
         return make_result(
             case,
-            self.subject.name,
+            self.examinee.name,
             "fail",
             outcome="depends on earlier work",
             differences=[Difference(label=label, expected=[], got=names), *first.differences],
             raised=first.raised,
         )
-
-    def _repro(self, case: Case) -> str:
-        subject = self.subject
-        if subject.keras_fixes:
-            return ""  # A standalone script would run without them.
-        words = ["distcheck", "repro", subject.name, case.id, "--mode", case.mode]
-        if file := case.check.users_file:
-            words += ["--checks", os.path.relpath(file)]
-        if not subject.factory and subject.replicas != DEFAULT_REPLICAS:
-            words += ["--replicas", str(subject.replicas)]
-        if subject.gpu:
-            words.append("--gpu")
-        return shlex.join(words) if subject.real else ""

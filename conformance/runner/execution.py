@@ -18,10 +18,10 @@ from distcheck.adapters.tf.cluster import ClusterAccess, ReferenceCluster
 from distcheck.adapters.tf.live import Live
 from distcheck.adapters.user_code import frames
 from distcheck.adapters.user_code.address import Address
-from distcheck.conformance.processes import messages
 from distcheck.conformance.processes.channel import Channel
-from distcheck.conformance.processes.messages import Exchanged, RunCase
-from distcheck.conformance.runner import worker_debugger
+from distcheck.conformance.processes.messages import Proceed
+from distcheck.conformance.runner import messages, worker_debugger
+from distcheck.conformance.runner.messages import Exchanged, RunCase
 from distcheck.conformance.suite.kinds import wrong_kind
 from distcheck.conformance.suite.packing import pack, unpack
 from distcheck.conformance.suite.records import Record
@@ -50,7 +50,7 @@ class RealCluster(ClusterAccess):
 
     def restart_worker(self, index: int) -> None:
         """Kills the server of a worker, and starts another in its place."""
-        self._channel.ask(messages.RestartServer(task=("worker", index)), messages.Proceed)
+        self._channel.ask(messages.RestartServer(task=("worker", index)), Proceed)
 
     def lose_last_worker(self) -> bool:
         """All workers call it. It kills the last, and returns True on the others."""

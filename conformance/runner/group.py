@@ -9,15 +9,15 @@ from distcheck.adapters.errors import CannotRun, ProcessLost, is_of_a_kill
 from distcheck.adapters.message import Message
 from distcheck.adapters.probe.protocol import Settings
 from distcheck.adapters.subjects.subject import Description, Subject, Task
-from distcheck.conformance.processes import messages
 from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import STARTUP_SECONDS, Child, Children
-from distcheck.conformance.processes.messages import Exchange, LoseLastWorker, Ready
+from distcheck.conformance.processes.messages import FindPorts, Ports, Proceed, Rank
 from distcheck.conformance.processes.network import cluster_on
 from distcheck.conformance.processes.sandbox.settings import Sandbox
 from distcheck.conformance.processes.supervisor import Supervisor
-from distcheck.conformance.runner import worker
+from distcheck.conformance.runner import messages, worker
 from distcheck.conformance.runner.debugger_relay import Relay, Terminal
+from distcheck.conformance.runner.messages import Exchange, LoseLastWorker, Ready
 from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.records import Record
 from distcheck.reports.suite.model import Difference
@@ -74,7 +74,7 @@ class Group:
         self._fresh = True
         tasks = subject.tasks()
         for starts in range(1, _MOST_STARTS + 1):
-            ports = supervisor.ask(messages.FindPorts(count=len(tasks)), messages.Ports)
+            ports = supervisor.ask(FindPorts(count=len(tasks)), Ports)
             self._cluster = cluster_on(tasks, ports.numbers)
             self.children = Children(supervisor, worker.serve, sandbox)
             self._relay = self._new_relay(None)
@@ -114,7 +114,7 @@ class Group:
         workers = self.children.start(subject.workers, subject.launch_command(), subject.listen)
         for child in workers:
             child.channel.send(messages.FindRank(subject=subject))
-        ranks = self.children.receive_from_each(workers, messages.Rank, STARTUP_SECONDS)
+        ranks = self.children.receive_from_each(workers, Rank, STARTUP_SECONDS)
         order = sorted(range(subject.workers), key=lambda n: ranks[n].index)
         if (found := [ranks[n].index for n in order]) != list(range(subject.workers)):
             said = ", ".join(map(str, found))
@@ -213,7 +213,7 @@ class Group:
             self.children.kill(self._servers[index])
             (self._servers[index],) = self.children.start(1)
             self._assign([self._servers[index]], [request.task])
-            return messages.Proceed()
+            return Proceed()
         (client,) = self.children.start(1)
         self._assign([client], [worker.CLIENT])
         client.channel.send(request)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from importlib import metadata
 from queue import SimpleQueue
+from typing import Any
 
 from distcheck.adapters.subjects.capabilities import ALL_GATHER, DATASETS, EAGER, GATHER
 from distcheck.adapters.subjects.subject import Subject
@@ -21,7 +22,7 @@ _TRACES_EVEN_EAGERLY = frozenset({ALL_GATHER, DATASETS, GATHER})
 
 
 def examine(
-    examination: Examination,
+    examination: Examination[Any],
     cases: Sequence[Case],
     jobs: int,
     on_result: Callable[[Result], None],
@@ -69,7 +70,7 @@ def broad_first(cases: Sequence[Case]) -> list[Case]:
 
 
 def _work(
-    examination: Examination,
+    examination: Examination[Any],
     clauses: Iterator[list[Case]],
     done: SimpleQueue[Result | BaseException],
     stop: threading.Event,
@@ -88,7 +89,7 @@ def default_jobs(subject: Subject) -> int:
     return max(2 * min(cores(), 4) // max(len(subject.ranks()), 2), 1)
 
 
-def assemble(examinations: Sequence[Examination], selected: Collection[Case]) -> Run:
+def assemble(examinations: Sequence[Examination[Any]], selected: Collection[Case]) -> Run:
     """Holds the selected cases that have a result, and any prerequisite that is broken."""
     chosen, parts, complete = set(selected), [], True
     for examination in examinations:

@@ -13,13 +13,13 @@ from distcheck.adapters.message import Message
 from distcheck.adapters.probe import protocol
 from distcheck.adapters.tf import tasks
 from distcheck.adapters.tf.live import Live, bring_up, find_rank, import_tf
-from distcheck.conformance.processes import messages
 from distcheck.conformance.processes.channel import Channel
-from distcheck.conformance.processes.messages import BringUp, Ready, RunCase
+from distcheck.conformance.processes.messages import Rank
 from distcheck.conformance.processes.network import own_address
 from distcheck.conformance.processes.sandbox.entering import allow_connections
-from distcheck.conformance.runner import worker_debugger
+from distcheck.conformance.runner import messages, worker_debugger
 from distcheck.conformance.runner.execution import RealCluster, execute
+from distcheck.conformance.runner.messages import BringUp, Ready, RunCase
 from distcheck.conformance.suite import catalogue
 
 CLIENT = ("client", 0)
@@ -40,7 +40,7 @@ def preload_tensorflow() -> None:
 def serve(channel: Channel) -> None:
     job = channel.receive(Message)
     if isinstance(job, messages.FindRank):
-        rank = messages.Rank(index=find_rank(job.subject), address=own_address(channel.socket))
+        rank = Rank(index=find_rank(job.subject), address=own_address(channel.socket))
         job = channel.ask(rank, BringUp)
     assert isinstance(job, BringUp)
     _describe_cluster(job)

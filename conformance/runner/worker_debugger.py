@@ -15,8 +15,8 @@ from typing import Any
 from distcheck.adapters.errors import OutOfStepError
 from distcheck.adapters.message import Message
 from distcheck.adapters.user_code import frames, libraries
-from distcheck.conformance.processes import messages
 from distcheck.conformance.processes.channel import Channel
+from distcheck.conformance.runner import messages
 from distcheck.conformance.suite.encoding import same
 from distcheck.conformance.suite.records import Observation
 from distcheck.conformance.suite.trial import Trial

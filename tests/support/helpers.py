@@ -15,6 +15,7 @@ from faults import patching
 from distcheck.conformance.config.configuration import Configuration
 from distcheck.conformance.runner.examination import Examination
 from distcheck.conformance.runner.schedule import assemble, examine
+from distcheck.conformance.runner.strategy import StrategyExaminee
 from distcheck.conformance.suite.catalogue import built_in
 from distcheck.conformance.suite.selection import select
 
@@ -72,8 +73,8 @@ def named(name):
     return Configuration.read().subject(name)
 
 
-def examining(pool, subject, **settings):
-    return Examination(pool, subject, Configuration.read(), **settings)
+def examining(pool, subject, timeout=None, **settings):
+    return Examination(StrategyExaminee(pool, subject, Configuration.read(), timeout), **settings)
 
 
 def examined(pool, subject, selection, modes=(), **settings):

@@ -8,7 +8,8 @@ from distcheck.adapters.message import Message
 from distcheck.adapters.subjects.subject import Subject
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.processes.channel import Channel, Deadline
-from distcheck.conformance.processes.messages import ErrorReply, FindRank, Rank, Records
+from distcheck.conformance.processes.messages import ErrorReply, Rank
+from distcheck.conformance.runner.messages import FindRank, Records
 from distcheck.conformance.suite.records import Record
 from distcheck.reports.suite.model import Raised
 
