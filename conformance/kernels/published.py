@@ -9,7 +9,8 @@ from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.user_code.address import existing_file
 from distcheck.conformance.kernels import graphs
 from distcheck.conformance.kernels.symbols import counted
-from distcheck.reference.msccl import proving, reading
+from distcheck.reference.msccl import executors, proving, reading
+from distcheck.reference.msccl.program import CAUSES as CAUSES
 from distcheck.reference.msccl.program import Program
 from distcheck.reports.kernels.model import ScheduleFault, ScheduleFile
 
@@ -31,9 +32,12 @@ def check(path: str, allowed: Collection[str] = ()) -> ScheduleFile:
         )
         for cause, fault in verdict.faults.items()
     ]
-    remarks = list(proving.past_rccls_limits(program))
+    remarks = []
     if verdict.depth and verdict.faults.keys() <= {"order"}:
-        remarks.insert(0, f"Its reduction depth is {verdict.depth}.")
+        remarks.append(f"Its reduction depth is {verdict.depth}.")
+    if program.octal:
+        remarks.append(program.octal)
+    remarks += [*executors.remarks(program, verdict.lanes), executors.SCOPE]
     return ScheduleFile(path, _summary(program), faults, remarks, graphs.draw(verdict))
 
 
@@ -46,7 +50,7 @@ def _read(path: str) -> Program:
 
 
 def _summary(program: Program) -> str:
-    places = ["in place"] * program.in_place + ["out of place"] * program.out_of_place
+    places = sorted("in place" if in_place else "out of place" for in_place in program.placements)
     steps = sum(len(block.steps) for block in program.blocks)
     return (
         f"{program.collective} on {counted(program.ranks)}, {' and '.join(places)}, "

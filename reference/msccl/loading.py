@@ -1,4 +1,4 @@
-"""What the runtime makes of a program's steps: instructions, and the links between them.
+"""What an executor makes of a program's steps: instructions, and the links between them.
 
 It does not run the steps as they are written. A `nop` only lends its dependency to the next
 instruction, and reductions in a row into one place become one. It ignores the steps' numbers and
@@ -12,8 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import NamedTuple
 
-from distcheck.reference.msccl.program import BUFFERS, Block, Fault, Place, Program, Step
+from distcheck.reference.msccl.program import BUFFERS, Block, Fault, Program, Step
 
 _LAST_FUSED = 16
 """A row of reductions ends with the one that is this many in its thread block."""
@@ -38,12 +39,9 @@ class Instruction:
         return self.steps[-1]
 
     @property
-    def sends(self) -> bool:
-        return self.step.kind.sends and self.step.count > 0
-
-    @property
-    def receives(self) -> bool:
-        return self.step.kind.receives and self.step.count > 0
+    def causes(self) -> list[Instruction]:
+        """Those of which a signal or a message must have come before it can run."""
+        return [other for other in (*self.awaited, self.sender) if other]
 
 
 Lanes = list[list[Instruction]]
@@ -68,7 +66,8 @@ def _instructions(block: Block, lane: int) -> list[Instruction]:
     waiting: list[Step] = []
     reductions, row = 0, None
     for step in block.steps:
-        waiting += [step] * bool(step.waits_for)
+        if step.waits_for:
+            waiting.append(step)
         if step.type == "nop":
             continue
         this_row = (step.target, step.source.buffer) if step.type == "re" else None
@@ -88,8 +87,11 @@ def _link_dependencies(lanes: Lanes) -> None:
     for number, lane in enumerate(lanes):
         count = -1
         for instruction in lane:
-            count += max(len(instruction.waiting), 1) + len(instruction.steps) - 1
-            signals[number] += [(count, instruction)] * instruction.step.signals
+            count += max(len(instruction.waiting), 1)
+            if instruction.step.count:  # A row of reductions of no chunks is counted as one step.
+                count += len(instruction.steps) - 1
+            if instruction.step.signals:
+                signals[number].append((count, instruction))
     for instruction in (instruction for lane in lanes for instruction in lane):
         for number, count in (step.waits_for for step in instruction.waiting if step.waits_for):
             given = signals[number]
@@ -102,7 +104,7 @@ def _open_chains(lanes: Lanes) -> Iterator[Fault]:
         if instruction.waiting and not instruction.steps[0].waits_for:
             yield Fault(
                 "dependency",
-                "The runtime refuses the file: the step behind a nop must have a dependency too.",
+                "The executors refuse a step without a dependency behind a nop that has one.",
                 ((instruction.waiting[-1], "waits"), (instruction.steps[0], "has no dependency")),
             )
 
@@ -111,32 +113,54 @@ def _out_of_bounds(program: Program) -> Iterator[Fault]:
     for block in program.blocks:
         declared = program.gpus[block.rank].sizes
         real = {buffer: program.size(block.rank, buffer) for buffer in BUFFERS}
-        for step in (step for step in block.steps if step.count):
-            for place in [step.source] * step.kind.reads + [step.target] * step.kind.writes:
+        for step in block.steps:
+            for place in step.places:
                 name, size = BUFFERS[place.buffer], real[place.buffer]
-                if not 0 <= place.offset <= size - step.count:
+                if step.count and not 0 <= place.offset <= size - step.count:
                     text = f"The {name} buffer has {size} chunks, and a step goes outside it."
-                elif place.offset >= declared[place.buffer] and step.type != "rrc":
-                    text = f"The runtime refuses the file: {place.buffer}_chunks is too small."
+                elif not -1 <= place.offset < declared[place.buffer] and step.type != "rrc":
+                    text = f"The executors refuse an offset outside {place.buffer}_chunks."
                 else:
                     continue
-                yield Fault("bounds", text, ((step, f"uses {span(place, step.count)}"),))
+                last = f" to {place.plus(step.count - 1)}" if step.count > 1 else ""
+                yield Fault("bounds", text, ((step, f"uses {place}{last}"),))
 
 
-def span(place: Place, count: int) -> str:
-    return str(place) if count == 1 else f"{place} to {place.plus(count - 1)}"
+class _Connection(NamedTuple):
+    """Its messages stay in their order."""
+
+    source: int
+    target: int
+    channel: int
+
+    def __str__(self) -> str:
+        return f"channel {self.channel} from rank {self.source} to rank {self.target}"
+
+
+@dataclass
+class _End:
+    """The executors connect every peer that a thread block names, even if no step uses it."""
+
+    blocks: list[Block] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)
 
 
 def _link_messages(program: Program, lanes: Lanes) -> Iterator[Fault]:
-    """A connection is a sender, a receiver and a channel. Its messages stay in their order."""
-    ends: dict[tuple[int, int, int], tuple[list[Instruction], list[Instruction]]]
-    ends = defaultdict(lambda: ([], []))
+    ends: dict[_Connection, tuple[_End, _End]] = defaultdict(lambda: (_End(), _End()))
     for block, lane in zip(program.blocks, lanes, strict=True):
-        if sending := [instruction for instruction in lane if instruction.sends]:
-            ends[block.rank, block.send, block.channel][0].extend(sending)
-        if receiving := [instruction for instruction in lane if instruction.receives]:
-            ends[block.recv, block.rank, block.channel][1].extend(receiving)
-    faults = [_connect(program, *connection, *both) for connection, both in ends.items()]
+        if block.channel < 0:
+            yield Fault("channel", f"The executors refuse the negative channel of {block}.")
+        sends = [instruction for instruction in lane if instruction.step.kind.sends]
+        receives = [instruction for instruction in lane if instruction.step.kind.receives]
+        if sends or block.send >= 0:
+            end = ends[_Connection(block.rank, block.send, block.channel)][0]
+            end.blocks.append(block)
+            end.instructions += sends
+        if receives or block.recv >= 0:
+            end = ends[_Connection(block.recv, block.rank, block.channel)][1]
+            end.blocks.append(block)
+            end.instructions += receives
+    faults = [_connect(program, connection, *both) for connection, both in ends.items()]
     # A thread block that is on the wrong connection also leaves the right one without an end.
     found = sorted(filter(None, faults), key=lambda fault: -len(fault.steps))
     if found:
@@ -144,47 +168,39 @@ def _link_messages(program: Program, lanes: Lanes) -> Iterator[Fault]:
         yield Fault("channel", found[0].text, (*found[0].steps, *others))
 
 
-def _connect(
-    program: Program,
-    source: int,
-    target: int,
-    channel: int,
-    sends: list[Instruction],
-    receives: list[Instruction],
-) -> Fault | None:
+def _connect(program: Program, connection: _Connection, start: _End, end: _End) -> Fault | None:
     def fault(text: str, *instructions: Instruction) -> Fault:
-        parts = (
-            (
-                i.step,
-                f"sends {_chunks(i)} to rank {target} on channel {channel}"
-                if i in sends
-                else f"receives {_chunks(i)} from rank {source} on channel {channel}",
-            )
-            for i in instructions
-        )
+        parts = []
+        for instruction in instructions:
+            verb = "sends" if instruction in start.instructions else "receives"
+            count = instruction.step.count
+            chunks = "1 chunk" if count == 1 else f"{count} chunks"
+            parts.append((instruction.step, f"{verb} {chunks} on {connection}"))
         return Fault("channel", text, tuple(parts))
 
-    connection = f"channel {channel} from rank {source} to rank {target}"
+    source, target, channel = connection
+    block, first = (start.blocks or end.blocks)[0], (start.instructions or end.instructions)[:1]
     if source == target or not all(0 <= rank < program.ranks for rank in (source, target)):
-        return fault("The peer of a thread block must be another rank.", (sends or receives)[0])
-    if not 0 <= channel < program.channels:
-        text = f"Channel {channel} is never connected, as nchannels is {program.channels}."
-        return fault(text, (sends or receives)[0])
-    for end in sends, receives:
-        if end and end[0].lane != end[-1].lane:
-            return fault(f"Two thread blocks share one end of {connection}.", end[0], end[-1])
+        return fault(f"The peer of {block} must be another rank.", *first)
+    if channel >= program.channels:
+        text = f"The channel of {block} is never connected, as nchannels is {program.channels}."
+        return fault(text, *first)
+    for side in start, end:
+        if len(side.blocks) > 1:
+            text = f"Two thread blocks share one end of {connection}: {side.blocks[0]} and "
+            steps = dict.fromkeys(side.instructions[:1] + side.instructions[-1:])
+            return fault(f"{text}{side.blocks[1]}.", *steps)
+    sends, receives = ([i for i in side.instructions if i.step.count] for side in (start, end))
     for send, receive in zip_longest(sends, receives):
         if not (send and receive):
             text = f"On {connection}, {len(sends)} steps send and {len(receives)} receive."
             return fault(text, send or receive)
         if send.step.count != receive.step.count:
-            return fault(
-                f"A message on {connection} is not of the size that is expected.", send, receive
-            )
+            return fault("A message is not of the size that is expected.", send, receive)
         send.receiver, receive.sender = receive, send
+    if not (start.blocks and end.blocks):
+        return fault(
+            f"Only {block} names {connection}, so the executors can wait for ever to connect its "
+            "other end. Give -1 for a peer that is not used."
+        )
     return None
-
-
-def _chunks(instruction: Instruction) -> str:
-    count = instruction.step.count
-    return f"{count} chunk{'s' * (count != 1)}"

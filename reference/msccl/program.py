@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 COLLECTIVES = {
     "allreduce": "all_reduce",
@@ -61,6 +61,9 @@ class Block:
     line: int = 0
     steps: list[Step] = field(default_factory=list, repr=False)
 
+    def __str__(self) -> str:
+        return f"thread block {self.id} of rank {self.rank} (line {self.line})"
+
 
 @dataclass(eq=False, slots=True)
 class Step:
@@ -85,6 +88,13 @@ class Step:
     def kind(self) -> Kind:
         return KINDS[self.type]
 
+    @property
+    def places(self) -> list[Place]:
+        """Those of its source and its destination that it uses."""
+        kind = self.kind
+        both = (self.source, kind.reads), (self.target, kind.writes)
+        return [place for place, is_used in both if is_used]
+
 
 @dataclass
 class Gpu:
@@ -96,7 +106,6 @@ class Gpu:
 
 @dataclass
 class Program:
-    name: str
     collective: str
     protocol: str
     channels: int
@@ -107,6 +116,10 @@ class Program:
     most_bytes: int
     """Of that buffer, in the calls that it is chosen for. 0 is no limit."""
     gpus: list[Gpu]
+    refusal: str = ""
+    """Why the executors would not read the file, though it is XML that makes sense."""
+    octal: str = ""
+    """A remark on the first number whose leading zero changes its value."""
 
     @property
     def ranks(self) -> int:
@@ -115,6 +128,12 @@ class Program:
     @property
     def blocks(self) -> list[Block]:
         return [block for gpu in self.gpus for block in gpu.blocks]
+
+    @property
+    def placements(self) -> list[bool]:
+        """Whether a call is in place, for each kind of call that the program is chosen for."""
+        both = (False, self.out_of_place), (True, self.in_place)
+        return [in_place for in_place, is_chosen in both if is_chosen]
 
     def size(self, rank: int, buffer: str) -> int:
         """The chunks that a buffer really has. Only scratch is made as it is declared."""
@@ -129,17 +148,28 @@ class Program:
         if not in_place or place.buffer != inner:
             return place
         size = self.size(rank, inner)
-        return Place(outer, place.offset + rank * size * (size < self.chunks))
+        start = rank * size if size < self.chunks else 0
+        return Place(outer, start + place.offset)
 
 
-Cause = Literal[
-    "bounds", "channel", "dependency", "race", "deadlock", "unwritten", "result", "order"
-]
+CAUSES = {
+    "format": "The executors' own parser reads the file, and finds every attribute that it needs.",
+    "bounds": "Every step stays inside its buffers.",
+    "channel": "Each connection has one thread block at each end, and their messages pair up.",
+    "dependency": "A row of nop steps with dependencies leads up to a step that has one too.",
+    "race": "If two steps use one chunk and one of them writes it, one waits for the other.",
+    "deadlock": "Every step comes to run, in every interleaving and in calls of every size.",
+    "unwritten": "No step reads a chunk before something is written there.",
+    "result": "Each output holds each contribution that is due once, and nothing else.",
+    "order": "All ranks add up a chunk in the same order.",
+}
+"""The causes of faults, each with what a right file does."""
 
 
 @dataclass(frozen=True)
 class Fault:
-    cause: Cause
+    cause: str
+    """A key of CAUSES."""
     text: str
     steps: tuple[tuple[Step, str], ...] = ()
     """Those to look at, each with its part in it."""

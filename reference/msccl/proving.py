@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from distcheck.reference.msccl import loading, progress, results
 from distcheck.reference.msccl.loading import Instruction
-from distcheck.reference.msccl.program import Cause, Fault, Place, Program, Step
+from distcheck.reference.msccl.program import Fault, Place, Program, Step
 from distcheck.reference.msccl.replay import Replay
 
 
 @dataclass
 class Verdict:
     lanes: loading.Lanes
-    faults: dict[Cause, Fault] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
     """The first of each cause."""
     order: list[Instruction] = field(default_factory=list)
     """One interleaving, as far as it gets."""
@@ -31,6 +30,8 @@ class Verdict:
 def prove(program: Program) -> Verdict:
     lanes, faults = loading.load(program)
     verdict = Verdict(lanes)
+    if program.refusal:
+        verdict.add([Fault("format", program.refusal)])
     verdict.add(faults)
     if verdict.faults.keys() & {"bounds", "channel"}:  # What it then does has no meaning.
         return verdict
@@ -46,16 +47,3 @@ def prove(program: Program) -> Verdict:
         verdict.depth = max(verdict.depth, *(value.symbol.depth for value in outputs))
         verdict.first_chunk |= {value.step for value in outputs[0].history() if value.step}
     return verdict
-
-
-def past_rccls_limits(program: Program) -> Iterator[str]:
-    """They are constants of a build, so they say nothing of whether a program is right."""
-    blocks = program.blocks
-    steps = [step for block in blocks for step in block.steps]
-    for what, found, limit in [
-        ("thread blocks on a rank", max(len(gpu.blocks) for gpu in program.gpus), 64),
-        ("steps in a thread block", max((len(block.steps) for block in blocks), default=0), 64),
-        ("chunks in a step", max((step.count for step in steps), default=0), 71),
-    ]:
-        if found > limit:
-            yield f"It has {found} {what}, and RCCL is built for {limit}."

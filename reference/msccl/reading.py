@@ -1,4 +1,8 @@
-"""Reads an MSCCL file. What is not of that format, or is past a limit, raises ValueError."""
+"""Reads an MSCCL file. What is not of that format, or is past a limit, raises ValueError.
+
+It is read twice, side by side: as XML, and as the executors' parser reads it. Where the two
+disagree, the program gets a refusal, and can still be searched for its other faults.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ from collections.abc import Collection
 from typing import BinaryIO
 from xml.parsers import expat
 
+from distcheck.reference.msccl import syntax
 from distcheck.reference.msccl.program import (
     BUFFERS,
     COLLECTIVES,
@@ -19,7 +24,6 @@ from distcheck.reference.msccl.program import (
 
 MOST_BYTES = 32 << 20
 MOST_RANKS = 256
-MOST_BLOCKS = 10_000
 MOST_CHUNKS = 32_767
 """Of a buffer, since the runtime has 16 bits for an offset. Also the most steps of a block."""
 MOST_MOVED = 2_000_000
@@ -32,7 +36,7 @@ _NESTING = ("algo", "gpu", "tb", "step")
 def read(file: BinaryIO) -> Program:
     if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
         raise ValueError(f"it is larger than the limit of {MOST_BYTES >> 20} MiB")
-    reader = _Reader()
+    reader = _Reader(data)
     try:
         reader.parser.Parse(data, True)
     except expat.ExpatError as error:
@@ -42,38 +46,65 @@ def read(file: BinaryIO) -> Program:
     return reader.finished()
 
 
-class _Attributes(dict[str, str]):
-    def text(self, name: str) -> str:
-        if name not in self:
-            raise ValueError(f"the attribute {name} is missing")
-        return self[name]
-
-    def choice(self, name: str, choices: Collection[str]) -> str:
-        if (text := self.text(name)) not in choices:
-            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {text!r:.40}")
-        return text
-
-    def number(self, name: str, least: int, most: int = MOST_CHUNKS) -> int:
-        text = self.text(name).strip()
-        is_whole = text.isascii() and text.removeprefix("-").isdecimal() and len(text) < 21
-        if not is_whole or not least <= int(text) <= most:
-            raise ValueError(
-                f"{name} must be a whole number from {least} to {most:,}, not {text!r:.40}"
-            )
-        return int(text)
-
-    def place(self, side: str) -> Place:
-        return Place(self.choice(f"{side}buf", BUFFERS), self.number(f"{side}off", -MOST_CHUNKS))
-
-
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, data: bytes) -> None:
         self.parser = expat.ParserCreate()
         self.parser.StartElementHandler, self.parser.EndElementHandler = self._start, self._end
         self.parser.StartDoctypeDeclHandler = self._refuse_entities
         self.line = 1
-        self._depth = self._blocks = self._moved = 0
+        self._depth = self._moved = 0
         self._gpus: dict[int, Gpu] = {}
+        self._tags = syntax.opening_tags(data)
+        self._refusal = self._octal = ""
+        self._given: dict[str, str] = {}
+        """The attributes of the current element."""
+        self._found: dict[str, str] = {}
+        """What the executors find of them."""
+
+    def _refuse(self, reason: str) -> None:
+        if not self._refusal:
+            self._refusal = f"The executors cannot use line {self.line}: {reason}."
+
+    def _next_tag(self) -> dict[str, str]:
+        try:
+            return next(self._tags, {})
+        except syntax.Refusal as refusal:
+            self._refusal = self._refusal or str(refusal)
+            return {}
+
+    def _text(self, name: str) -> str:
+        if name not in self._given:
+            raise ValueError(f"the attribute {name} is missing")
+        text, found = self._given[name], self._found.get(name)
+        if found is None:
+            self._refuse(
+                f"they miss {name}, behind a tab or behind 16 attributes and surplus spaces"
+            )
+        elif found.strip() != text.strip():
+            self._refuse(f"they read {name} as {found!r:.40}, and not as {text!r:.40}")
+        return text
+
+    def _choice(self, name: str, choices: Collection[str]) -> str:
+        if (text := self._text(name)) not in choices:
+            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {text!r:.40}")
+        return text
+
+    def _number(self, name: str, least: int, most: int = MOST_CHUNKS) -> int:
+        text = self._text(name)
+        number = syntax.number(text)
+        if number is None or not least <= number <= most:
+            raise ValueError(
+                f"{name} must be a whole number from {least} to {most:,}, not {text!r:.40}"
+            )
+        if not self._octal and "x" not in text.lower() and int(text) != number:
+            self._octal = (
+                f'RCCL and Azure\'s executor read {name}="{text.strip()}" in line {self.line} as '
+                f"{number}, since a leading zero makes a number octal."
+            )
+        return number
+
+    def _place(self, side: str) -> Place:
+        return Place(self._choice(f"{side}buf", BUFFERS), self._number(f"{side}off", -MOST_CHUNKS))
 
     def _refuse_entities(self, *_: object) -> None:
         self.line = self.parser.CurrentLineNumber
@@ -85,29 +116,38 @@ class _Reader:
             raise ValueError(
                 f"<{tag:.40}> is out of place: MSCCL has <{'> <'.join(_NESTING)}>, nested"
             )
-        [self._algo, self._gpu, self._tb, self._step][self._depth](_Attributes(attributes))
+        self._given, self._found = attributes, self._next_tag()
+        [self._algo, self._gpu, self._tb, self._step][self._depth]()
         self._depth += 1
 
     def _end(self, tag: str) -> None:
         self._depth -= 1
 
-    def _algo(self, given: _Attributes) -> None:
-        # msccl-tools spells one collective otherwise, and leaves the last two attributes out.
-        given["coll"] = given.text("coll").replace("reduce_scatter", "reducescatter")
-        in_place = given.number("inplace", 0, 1)
-        given = _Attributes({"outofplace": str(1 - in_place), "maxBytes": "0"} | given)
-        self._ranks = given.number("ngpus", 1, MOST_RANKS)
+    def _algo(self) -> None:
+        # Microsoft's msccl-tools writes for an older executor, which differs in these two ways.
+        in_place = self._number("inplace", 0, 1)
+        defaults = {"outofplace": str(1 - in_place), "minBytes": "0", "maxBytes": "0"}
+        if missing := [
+            f'{name}="{defaults[name]}"' for name in defaults if name not in self._given
+        ]:
+            self._refuse(f"it lacks attributes that they need, such as {' '.join(missing)}")
+            self._given = defaults | self._given
+        if self._text("coll") == "reduce_scatter":
+            self._refuse('they spell the collective "reducescatter"')
+            self._given["coll"] = "reducescatter"
+        self._ranks = self._number("ngpus", 1, MOST_RANKS)
         self._program = program = Program(
-            name=given.get("name", ""),
-            collective=COLLECTIVES[given.choice("coll", COLLECTIVES)],
-            protocol=given.choice("proto", PROTOCOLS),
-            channels=given.number("nchannels", 0),
-            chunks=given.number("nchunksperloop", 1),
+            collective=COLLECTIVES[self._choice("coll", COLLECTIVES)],
+            protocol=self._choice("proto", PROTOCOLS),
+            channels=self._number("nchannels", 0),
+            chunks=self._number("nchunksperloop", 1),
             in_place=bool(in_place),
-            out_of_place=bool(given.number("outofplace", 0, 1)),
-            most_bytes=given.number("maxBytes", 0, 1 << 63),
+            out_of_place=bool(self._number("outofplace", 0, 1)),
+            most_bytes=self._number("maxBytes", 0, 1 << 63),
             gpus=[],
         )
+        if self._number("minBytes", 0, 1 << 63) > program.most_bytes > 0:
+            self._refuse("minBytes is above maxBytes, so they choose the file for no call")
         if not (program.in_place or program.out_of_place):
             raise ValueError("inplace and outofplace are both 0, so no call would use it")
         if program.collective != "all_reduce" and program.chunks % self._ranks:
@@ -117,33 +157,30 @@ class _Reader:
                 f"the ranks' buffers have more than the limit of {MOST_MOVED:,} chunks"
             )
 
-    def _gpu(self, given: _Attributes) -> None:
-        self._rank = given.number("id", 0, self._ranks - 1)
+    def _gpu(self) -> None:
+        self._rank = self._number("id", 0, self._ranks - 1)
         if self._rank in self._gpus:
             raise ValueError(f"there is already a gpu {self._rank}")
-        sizes = {buffer: given.number(f"{buffer}_chunks", 0) for buffer in BUFFERS}
+        sizes = {buffer: self._number(f"{buffer}_chunks", 0) for buffer in BUFFERS}
         self._gpus[self._rank] = Gpu(sizes, [], self.line)
 
-    def _tb(self, given: _Attributes) -> None:
-        self._blocks += 1
-        if self._blocks > MOST_BLOCKS:
-            raise ValueError(f"it has more than the limit of {MOST_BLOCKS:,} thread blocks")
-        send, recv, channel = (given.number(name, -1) for name in ("send", "recv", "chan"))
-        block = Block(self._rank, given.number("id", 0), send, recv, channel, self.line)
+    def _tb(self) -> None:
+        send, recv, channel = (self._number(name, -1) for name in ("send", "recv", "chan"))
+        block = Block(self._rank, self._number("id", 0), send, recv, channel, self.line)
         self._gpus[self._rank].blocks.append(block)
 
-    def _step(self, given: _Attributes) -> None:
+    def _step(self) -> None:
         block = self._gpus[self._rank].blocks[-1]
-        other, awaited = given.number("depid", -1), given.number("deps", -1)
+        other, awaited = self._number("depid", -1), self._number("deps", -1)
         step = Step(
             block,
-            given.number("s", 0),
-            given.choice("type", KINDS),
-            given.place("src"),
-            given.place("dst"),
-            given.number("cnt", 0),
+            self._number("s", 0),
+            self._choice("type", KINDS),
+            self._place("src"),
+            self._place("dst"),
+            self._number("cnt", 0),
             waits_for=(other, awaited) if other >= 0 else None,
-            signals=bool(given.number("hasdep", 0, 1)),
+            signals=bool(self._number("hasdep", 0, 1)),
             line=self.line,
         )
         block.steps.append(step)
@@ -163,4 +200,6 @@ class _Reader:
                     what = f"no thread block {due}" if due < block.id else "this thread block twice"
                     raise ValueError(f"line {block.line}: gpu {rank} has {what}")
             self._program.gpus.append(gpu)
+        self._next_tag()  # The parser also reads what follows the last step.
+        self._program.refusal, self._program.octal = self._refusal, self._octal
         return self._program

@@ -83,7 +83,7 @@ def to_xml(schedule: Schedule, collective: str, name: str) -> str:
         sizes = _text(id=rank.rank, i_chunks=rank.inputs, o_chunks=outputs, s_chunks=rank.scratch)
         SubElement(algo, "gpu", sizes).extend([*map(_element, rank.blocks.values())])
     ElementTree.indent(algo)
-    # The runtime's own parser takes no XML declaration.
+    # The executors' own parser takes no XML declaration.
     return ElementTree.tostring(algo, encoding="unicode").replace(" />", "/>") + "\n"
 
 

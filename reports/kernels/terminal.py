@@ -74,4 +74,4 @@ def schedule_file(file: ScheduleFile) -> Text:
             rows.append(("Hint", "If the ranks may differ in their last bits, give --allow order."))
         text.append("\n".join([f" {fault.cause}: {fault.text}", *table(rows), ""]))
     text.append(f"{file.verdict}.", "bold green" if file.is_right else "bold red")
-    return text.append("".join(f" {remark}" for remark in file.remarks))
+    return text.append(" " + printable("\n".join(file.remarks)))

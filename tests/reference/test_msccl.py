@@ -9,8 +9,8 @@ import pytest
 from msccl_files import OWN_FIRST, SWAP, faults, pair, read, xml
 
 from distcheck.reference.collectives import ALGORITHMS, schedule_for
-from distcheck.reference.msccl import loading, proving, reading, writing
-from distcheck.reference.msccl.program import COLLECTIVES
+from distcheck.reference.msccl import executors, loading, proving, reading, writing
+from distcheck.reference.msccl.program import CAUSES, COLLECTIVES
 
 OUT = {"inplace": 0, "outofplace": 1}
 BOTH = {"inplace": 1, "outofplace": 1}
@@ -33,11 +33,12 @@ RIGHT = {
         **BOTH,
     ),
     "scatter in place": xml(
-        ["1 1 0: s i1; rrc i0>i0"], ["0 0 0: s i0; rrc o0>o0"], coll="reduce_scatter", chunks=2
+        ["1 1 0: s i1; rrc i0>i0"], ["0 0 0: s i0; rrc o0>o0"], coll="reducescatter", chunks=2
     ),
     "a later signal meets a dependency": pair(
         "P P 0: s i0; r >s0; cpy s0>s1 !", "-1 -1 0: re s1>i0 after 0.1"
     ),
+    "an idle peer that both ends name": pair(*SWAP, "P P 1: nop"),
     "eight messages fit in LL": pair(MANY_SENDS),
     "a small call is one message": pair(WIDE, chunks=4, proto="Simple", most=1 << 20),
 }
@@ -94,13 +95,25 @@ def test_a_right_file_is_proven(name):
         (pair("P P 0: s i0 x2; r >s0; r >s1", chunks=2), "channel", "not of the size"),
         (pair("P P 2: s i0; rrc i0>i0"), "channel", "nchannels is 2"),
         (pair("-1 P 0: s i0; rrc i0>i0"), "channel", "must be another rank"),
-        (pair(SWAP[0], "-1 -1 0: nop after 0.1; re s0>i0"), "dependency", "runtime refuses"),
+        (pair(SWAP[0], "-1 -1 0: nop after 0.1; re s0>i0"), "dependency", "executors refuse"),
+        (pair("P P 0: s i0; rrc i0>i0; cpy s0>s16 x0"), "bounds", "outside s_chunks"),
+        (pair(SWAP[0], "-1 -1 -1: re s0>i0 after 0.1"), "channel", "negative channel"),
+        (pair(*SWAP, "P -1 1: nop"), "channel", r"Only thread block 2 of rank 0 .* for ever"),
+        (pair(*SWAP, "P -1 0: nop"), "channel", "Two thread blocks share"),
+        (pair(*SWAP, "7 -1 0: nop"), "channel", "must be another rank"),
+        (pair(*SWAP, "-1 -1 0: s i0 x0"), "channel", "must be another rank"),
+        (
+            pair(*SWAP, "-1 -1 0: re s1>s2 x0; re s1>s2 x0 !", "-1 -1 0: cpy s1>s2 x0 after 2.1"),
+            "deadlock",
+            "no such signal",
+        ),
         (OWN_FIRST, "order", r"inputs 1e\+08 -1e\+08 1, then rank 0 gets 1 and rank 2 gets 0"),
     ],
 )
 def test_a_fault_has_its_cause_and_no_other(text, cause, explanation):
     found = faults(text)
     assert list(found) == [cause]
+    assert cause in CAUSES
     assert re.search(explanation, found[cause])
 
 
@@ -220,8 +233,80 @@ def test_what_is_no_schedule_or_past_a_limit_is_refused(text, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_as_an_editor_saves_it_is_the_same(encoding):
-    text = "<!-- é -->" + OWN_FIRST.replace("\n", "\r\n").replace('"', "'")
-    program = reading.read(io.BytesIO(text.encode(encoding)))
-    assert loading.load(program)[1] == []
-    assert proving.prove(program).faults["order"].steps[0][0].line == 13
+def test_a_byte_order_mark_is_wrong_and_hides_no_other_fault(encoding):
+    found = proving.prove(reading.read(io.BytesIO(OWN_FIRST.encode(encoding)))).faults
+    assert list(found) == ["format", "order"]
+    assert "byte order mark" in found["format"].text
+    assert found["order"].steps[0][0].line == 13
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "explanation"),
+    [
+        ("<tb", "\t<tb", r"stops in line 3, at '\\t<tb"),
+        ("<algo", '<?xml version="1.0"?>\n<algo', "stops in line 1"),
+        ("</algo>", "</algo>\t", "stops in line 20"),
+        ("</tb>", "</tb >", "stops in line 6"),
+        ("</tb>", "text</tb>", "stops in line 6"),
+        ("</tb>", "<!--a=b--></tb>", "stops in line 6"),
+        (' cnt="1"', '\n cnt="1"', "stops in line 4"),
+        ('cnt="1"', "cnt='1'", "stops in line 4"),
+        ('name="t"', f'name="{"t" * 256}"', "stops in line 1"),
+        ('cnt="1"', 'cnt ="1"', "line 4: they read cnt as ''"),
+        ('cnt="1"', 'cnt="&#49;"', "line 4: they read cnt as '&#49;'"),
+        (" cnt=", " " * 8 + "cnt=", "line 4: they miss hasdep"),
+        (' minBytes="0"', "", 'such as minBytes="0"'),
+        ('minBytes="0" maxBytes="0"', 'minBytes="9" maxBytes="8"', "for no call"),
+    ],
+)
+def test_xml_that_the_executors_do_not_read_is_wrong(old, new, explanation):
+    found = faults(GOOD.replace(old, new))
+    assert list(found) == ["format"]
+    assert re.search(explanation, found["format"])
+
+
+def test_the_older_spelling_of_reduce_scatter_is_wrong():
+    text = RIGHT["scatter in place"].replace("reducescatter", "reduce_scatter")
+    assert list(faults(text)) == ["format"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\n", "\r\n"),
+        ("\n", ""),
+        ("<gpu", '<!-- é\ta="b" <gpu> --><gpu'),
+        ("/>", " />"),
+        ("/>", "></step>"),
+        (" cnt=", " " * 7 + "cnt="),
+        ('cnt="1"', 'cnt=" +0x1"'),
+    ],
+)
+def test_xml_that_the_executors_read_is_proven(old, new):
+    assert faults(GOOD.replace(old, new)) == {}
+
+
+def test_a_leading_zero_makes_a_number_octal():
+    text = pair("P P 0: s i0; r >s8; re s010>i0")
+    assert faults(text) == {}
+    assert 'srcoff="010" in line 6 as 8' in read(text).octal
+    assert "scratch[8]" in faults(text.replace('dstoff="8"', 'dstoff="10"'))["unwritten"]
+
+
+@pytest.mark.parametrize(
+    ("text", "remark"),
+    [
+        (GOOD, ""),
+        (RIGHT["ring"], "RCCL refuses to run its rcs, rrcs, rrs steps .*"),
+        (GOOD.replace('nchannels="2"', 'nchannels="32"'), ""),
+        (GOOD.replace('nchannels="2"', 'nchannels="33"'), ".* 33 channels, but Azure's [^,]* 32."),
+        (GOOD.replace(' s="1"', ' s="64"'), ".* 65 steps in a thread block, but RCCL .* Azure.*"),
+        (pair(*SWAP, *["-1 -1 0: nop"] * 63), ".* 65 thread blocks .* RCCL is built for 64."),
+        (pair(*SWAP, *["-1 -1 0: nop" + "; nop" * 63] * 62), ""),
+        (pair(SWAP[0] + "; nop" * 62, *["-1 -1 0: nop" + "; nop" * 63] * 63), ".* 4163 XML .*"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_remark_names_the_executor_that_cannot_run_a_file(text, remark):
+    program = read(text)
+    assert re.fullmatch(remark, " ".join(executors.remarks(program, loading.load(program)[0])))
