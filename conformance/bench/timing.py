@@ -15,8 +15,9 @@ from distcheck.adapters.message import Message
 from distcheck.adapters.tf.collective_op import CollectiveOp
 from distcheck.conformance.processes import mpi
 from distcheck.conformance.processes.messages import Environment, TimeAllReduce, Timed
-from distcheck.reference.collectives import all_reduce, over_mpi, threads
+from distcheck.reference.collectives import all_reduce, over_mpi
 from distcheck.reference.collectives.arguments import Array
+from distcheck.reference.collectives.tuned import threads
 from distcheck.reports.bench.model import COPY, MPI, OURS, OVER_MPI, TENSORFLOW, Timing
 
 Call = Callable[[], object]

@@ -13,7 +13,7 @@ from distcheck.conformance.bench import gallery, measuring
 from distcheck.conformance.cli import options
 from distcheck.conformance.config.numbers import number
 from distcheck.conformance.outputs.saving import Output, Outputs
-from distcheck.reference.collectives.threads import cores
+from distcheck.reference.collectives.tuned.threads import cores
 from distcheck.reports.bench import page, terminal
 from distcheck.reports.bench.model import Bench, to_json
 

@@ -15,7 +15,7 @@ from distcheck.adapters.subjects.subject import Subject
 from distcheck.conformance.runner.examination import OWN_ERROR, Examination
 from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.catalogue import INDEPENDENCE, Catalogue
-from distcheck.reference.collectives.threads import cores
+from distcheck.reference.collectives.tuned.threads import cores
 from distcheck.reports.suite.model import BROKEN, FAILING, Result, Run
 
 _TRACES_EVEN_EAGERLY = frozenset({ALL_GATHER, DATASETS, GATHER})

@@ -5,25 +5,22 @@ Importing this module needs no MPI. Calling it needs mpi4py, the extra `distchec
 
 from __future__ import annotations
 
-import functools
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from distcheck.reference.collectives import arguments, operations, sparse, windows
-from distcheck.reference.collectives.arguments import Array, DType, Shape
-from distcheck.reference.collectives.arithmetic import Arithmetic, arithmetic
+from distcheck.reference.collectives import arguments, operations, sparse
+from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.plans import Chunks
 from distcheck.reference.collectives.schedule import Schedule, step
+from distcheck.reference.collectives.tuned import processes
 
 T = TypeVar("T")
 
 _USUAL = "ring"
 """The schedule of `auto`: between nodes, and for the collectives that have no tuned path."""
-_NOT_TUNED = bytes(16)
 
 
 def over_mpi(
@@ -42,9 +39,9 @@ def over_mpi(
     """
     result: Any = None
     if collective is operations.all_reduce and algorithm == "auto":
-        result = _tuned(comm, value, out, args, kwargs)
+        result = processes.all_reduce(comm, value, out, args, kwargs, _between_nodes)
     else:
-        _all_have(comm, _NOT_TUNED)
+        processes.decline(comm)
     if result is None:
         _require_agreement(
             comm, collective=getattr(collective, "__name__", None), algorithm=algorithm
@@ -55,65 +52,8 @@ def over_mpi(
     return result  # type: ignore[no-any-return]
 
 
-@np.errstate(all="ignore")  # Overflow and NaN are results.
-def _tuned(
-    comm: Any, value: Any, out: Array | None, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Array | None:
-    """Returns None on all ranks unless all have the same arguments, and those are right."""
-    try:
-        mine = np.asarray(value)
-        how, signature = _signature(mine.shape, mine.dtype, *args, **kwargs)
-        result = arguments.output(out, mine, mine.shape, how.result)
-    except (ValueError, TypeError):
-        _all_have(comm, _NOT_TUNED)
-        return None
-    flat, node = mine.ravel(), comm.Get_attr(_node_key())
-    # The comparison of the signatures is also the barrier behind a small array.
-    offered = node.offer(flat, how.result) if node and node.is_all else None
-    if not _all_have(comm, signature):
-        return None
-    if not node:
-        comm.Set_attr(_node_key(), node := windows.Node(comm))
-    if not node.is_all:
-        result[...] = _across_nodes(node, flat, how, comm.size).reshape(mine.shape)
-    elif result.flags.c_contiguous:
-        node.reduce(flat, result.ravel(), how, offered)
-    else:
-        node.reduce(flat, total := np.empty(len(flat), how.result), how, offered)
-        result[...] = total.reshape(mine.shape)
-    return result
-
-
-@functools.lru_cache(maxsize=1024)
-def _signature(shape: Shape, dtype: DType, op: str = "sum") -> tuple[Arithmetic, bytes]:
-    text = repr((shape, dtype.name, dtype.str, str(op)))
-    return arithmetic(op, dtype), hashlib.sha256(text.encode()).digest()[: len(_NOT_TUNED)]
-
-
-def _all_have(comm: Any, signature: bytes) -> bool:
-    """Every call begins with this, whatever its collective, so that none is left waiting."""
-    expected: bytes = signature * comm.size
-    comm.Allgather(signature, everyones := bytearray(expected))
-    return everyones == expected
-
-
-@functools.cache
-def _node_key() -> int:
-    """Under it a communicator keeps its node, until it is freed."""
-    from mpi4py import MPI
-
-    return int(MPI.Comm.Create_keyval(delete_fn=lambda comm, key, node: node.free()))
-
-
-def _across_nodes(node: windows.Node, flat: Array, how: Arithmetic, ranks: int) -> Array:
-    """Each node reduces its own, their first ranks run a schedule, and each tells its node."""
-    op, partial = "sum" if how.is_mean else how.op, how.partial.newbyteorder("=")
-    total = np.empty(len(flat), partial)
-    node.reduce(flat.astype(partial, copy=False), total, arithmetic(op, partial), None)
-    if node.leaders:
-        total = _dense(operations.all_reduce, node.leaders, total, _USUAL, None, op)
-    node.comm.Bcast(total.view(np.uint8))
-    return np.divide(total, ranks, dtype=partial.type) if how.is_mean else total
+def _between_nodes(leaders: Any, value: Array, op: str) -> Array:
+    return _dense(operations.all_reduce, leaders, value, _USUAL, None, op)
 
 
 def _dense(

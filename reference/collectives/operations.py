@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distcheck.reference.collectives import algorithms, arguments, plans, small
+from distcheck.reference.collectives import algorithms, arguments, plans
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.schedule import Schedule, execute
+from distcheck.reference.collectives.tuned import direct, short_cut
 
 
 def all_reduce(
@@ -28,7 +29,7 @@ def all_reduce(
 
     Results keep the dtype of the inputs, except that the mean of integers is float64.
     """
-    if algorithm == "auto" and (results := small.all_reduce(values, op, out)):
+    if algorithm == "auto" and (results := short_cut.all_reduce(values, op, out)):
         return results
     return _run(plans.AllReduce(values, op), algorithm, out)
 
@@ -131,7 +132,7 @@ def choose(plan: plans.Plan, algorithm: str | Schedule) -> Schedule | None:
 
 def carry_out(plan: plans.Plan, schedule: Schedule | None, out: Sequence[Array]) -> None:
     if schedule is None:
-        plan.direct(out)
+        direct.carry_out(plan, out)
         return
     held = [plan.cut(rank, schedule.chunks) for rank in range(plan.ranks)]
     with np.errstate(all="ignore"):  # Overflow and NaN are results.

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distcheck.reference.collectives import algorithms, arguments, tuned
+from distcheck.reference.collectives import algorithms, arguments
 from distcheck.reference.collectives.arguments import Array, DType, Shape
 from distcheck.reference.collectives.arithmetic import arithmetic
 from distcheck.reference.collectives.derive import Pair
@@ -54,10 +54,6 @@ class Plan(ABC):
     def join(self, rank: int, held: Chunks, out: Array) -> None:
         """Writes the result of `rank`, from what it ends with."""
 
-    @abstractmethod
-    def direct(self, out: Sequence[Array]) -> None:
-        """Writes every result straight from the inputs, with no schedule."""
-
 
 class AllReduce(Plan):
     collective = "all_reduce"
@@ -73,9 +69,6 @@ class AllReduce(Plan):
 
     def join(self, rank: int, held: Chunks, out: Array) -> None:
         self._finish(_join_flat(held, out.shape), out)
-
-    def direct(self, out: Sequence[Array]) -> None:
-        tuned.reduce_into(out, self.inputs, self.how)
 
     def _finish(self, total: Array, out: Array) -> None:
         out[...] = (
@@ -96,11 +89,6 @@ class Reduce(AllReduce):
         else:
             out[...] = self.inputs[rank]
 
-    def direct(self, out: Sequence[Array]) -> None:
-        super().direct([out[self.root]])
-        for rank in {*range(self.ranks)} - {self.root}:
-            out[rank][...] = self.inputs[rank]
-
 
 class ReduceScatter(AllReduce):
     collective = "reduce_scatter"
@@ -108,19 +96,15 @@ class ReduceScatter(AllReduce):
     def __init__(self, values: Sequence[ArrayLike], op: str = "sum", axis: int = 0) -> None:
         super().__init__(values, op)
         self.axis = arguments.axis(axis, self.inputs[0].shape)
-        self.shapes = [part.shape for part in self._split(self.inputs[0])]
+        self.shapes = [part.shape for part in self.split(self.inputs[0])]
 
     def cut(self, rank: int, chunks: int) -> Chunks:
-        return dict(enumerate(self._split(self.inputs[rank].astype(self.how.partial, copy=False))))
+        return dict(enumerate(self.split(self.inputs[rank].astype(self.how.partial, copy=False))))
 
     def join(self, rank: int, held: Chunks, out: Array) -> None:
         self._finish(held[rank], out)
 
-    def direct(self, out: Sequence[Array]) -> None:
-        for target, *parts in zip(out, *map(self._split, self.inputs), strict=True):
-            tuned.reduce_into([target], parts, self.how)
-
-    def _split(self, array: Array) -> list[Array]:
+    def split(self, array: Array) -> list[Array]:
         return np.array_split(array, self.ranks, self.axis)
 
 
@@ -136,10 +120,6 @@ class Broadcast(Plan):
 
     def join(self, rank: int, held: Chunks, out: Array) -> None:
         out[...] = _join_flat(held, out.shape)
-
-    def direct(self, out: Sequence[Array]) -> None:
-        for target in out:
-            target[...] = self.inputs[self.root]
 
 
 class AllGather(Plan):
@@ -159,10 +139,6 @@ class AllGather(Plan):
     def join(self, rank: int, held: Chunks, out: Array) -> None:
         np.concatenate([held[source] for source in range(self.ranks)], self.axis, out=out)
 
-    def direct(self, out: Sequence[Array]) -> None:
-        for target in out:
-            np.concatenate(self.inputs, self.axis, out=target)
-
 
 class AllToAll(Plan):
     collective = "all_to_all"
@@ -173,21 +149,17 @@ class AllToAll(Plan):
         super().__init__(arguments.arrays(values))
         self.split_axis = arguments.axis(split_axis, self.inputs[0].shape)
         self.concat_axis = axis = arguments.axis(concat_axis, self.inputs[0].shape)
-        parts = self._split(self.inputs[0])
+        parts = self.split(self.inputs[0])
         self.shapes = [_resized(p.shape, axis, p.shape[axis] * self.ranks) for p in parts]
 
     def cut(self, rank: int, chunks: int) -> Chunks:
-        return dict(enumerate(self._split(self.inputs[rank]), rank * self.ranks))
+        return dict(enumerate(self.split(self.inputs[rank]), rank * self.ranks))
 
     def join(self, rank: int, held: Chunks, out: Array) -> None:
         parts = [held[source * self.ranks + rank] for source in range(self.ranks)]
         np.concatenate(parts, self.concat_axis, out=out)
 
-    def direct(self, out: Sequence[Array]) -> None:
-        for target, *parts in zip(out, *map(self._split, self.inputs), strict=True):
-            np.concatenate(parts, self.concat_axis, out=target)
-
-    def _split(self, array: Array) -> list[Array]:
+    def split(self, array: Array) -> list[Array]:
         return np.array_split(array, self.ranks, self.split_axis)
 
 
@@ -205,11 +177,6 @@ class Permute(Plan):
     def join(self, rank: int, held: Chunks, out: Array) -> None:
         chunk = self._chunk_for.get(rank)
         out[...] = np.zeros((), self.dtype) if chunk is None else held[chunk]
-
-    def direct(self, out: Sequence[Array]) -> None:
-        held = {chunk: self.inputs[source] for chunk, (source, _) in enumerate(self.pairs)}
-        for rank, target in enumerate(out):
-            self.join(rank, held, target)
 
 
 def _cut_flat(array: Array, chunks: int) -> Chunks:

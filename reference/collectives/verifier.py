@@ -6,11 +6,12 @@ import functools
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 
-from distcheck.reference.collectives import arguments, bulk, symbols
+from distcheck.reference.collectives import arguments, symbols
 from distcheck.reference.collectives.derive import Pair
 from distcheck.reference.collectives.goals import Goal, Proof, goal_of
 from distcheck.reference.collectives.schedule import Schedule, Send, step
 from distcheck.reference.collectives.symbols import Symbol
+from distcheck.reference.collectives.tuned import prover
 
 
 class ScheduleError(ValueError):
@@ -48,7 +49,9 @@ def verify(
         goal = goal_of(collective, ranks, chunks, root, pairs)
     except ValueError as error:
         raise ScheduleError(str(error)) from None
-    if schedule.tables and (proof := bulk.prove(schedule.tables, collective, ranks, chunks, goal)):
+    if schedule.tables and (
+        proof := prover.prove(schedule.tables, collective, ranks, chunks, goal)
+    ):
         return proof
     held = [dict.fromkeys(goal.start(r), symbols.contribution(r)) for r in range(ranks)]
     for number, sends in enumerate(schedule.rounds, 1):

@@ -17,7 +17,7 @@ from distcheck.conformance.checks.support.samples import numpy_dtype
 from distcheck.conformance.kernels.cases import DTYPES, OPS
 from distcheck.conformance.kernels.samples import LAYOUTS, Sample, arrange
 from distcheck.reference import collectives as c
-from distcheck.reference.collectives import threads, tuned
+from distcheck.reference.collectives.tuned import blocks, threads
 
 EVERY_ALGORITHM = ("auto", *c.ALGORITHMS)
 
@@ -242,8 +242,8 @@ def test_the_signature_of_all_reduce_is_fixed():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])
 @pytest.mark.parametrize("layout", ["C order", "Fortran order", "mixed layouts"])
 def test_the_tuned_path_gives_the_same_bits_on_any_thread_count(monkeypatch, dtype, layout):
-    monkeypatch.setattr(tuned, "BLOCK_BYTES", 256)
-    monkeypatch.setattr(tuned, "_local", threading.local())
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(blocks, "_local", threading.local())
     monkeypatch.setattr(threads, "BYTES_PER_THREAD", 256)
     columns, index = Sample(5, (3, 7, 101), dtype, "mean").draw()
     values = [arrange(row[index], layout, rank) for rank, row in enumerate(columns)]
@@ -267,10 +267,10 @@ def test_the_tuned_path_makes_no_temporary_of_full_size(monkeypatch, dtype, layo
     c.all_reduce(values, "mean", out=out)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 3 * tuned.BLOCK_BYTES < values[0].nbytes
+    assert peak < 3 * blocks.BLOCK_BYTES < values[0].nbytes
 
 
 def test_the_manuals_examples_run():
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "kernels.md").read_text())
-    assert blocks
-    exec("".join(blocks), {})
+    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "kernels.md").read_text())
+    assert examples
+    exec("".join(examples), {})

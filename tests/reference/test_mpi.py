@@ -54,17 +54,18 @@ BACK_TO_BACK = """
 import random, sys, time
 import numpy as np
 from mpi4py import MPI
-from distcheck.reference.collectives import all_reduce, mpi, over_mpi, tuned, windows
+from distcheck.reference.collectives import all_reduce, over_mpi
+from distcheck.reference.collectives.tuned import blocks, processes, windows
 
 windows.SMALL_BYTES, windows.BLOCK_BYTES = 256, 1024
-comm, reduce_block = MPI.COMM_WORLD.Dup(), tuned.reduce_block
+comm, reduce_block = MPI.COMM_WORLD.Dup(), blocks.reduce_block
 dawdling, shared = random.Random(comm.rank), np.random.default_rng(0)
 
 def late(*arguments):
     time.sleep(dawdling.choice([0, 0, 0.002]))
     reduce_block(*arguments)
 
-tuned.reduce_block = late
+blocks.reduce_block = late
 for _ in range(60):
     size, op = shared.choice([0, 1, 5, 31, 257, 700]), str(shared.choice(["sum", "mean", "max"]))
     dtype = shared.choice(["float16", "float32", "int16", ">f8"])
@@ -72,7 +73,7 @@ for _ in range(60):
     got, due = over_mpi(all_reduce, comm, values[comm.rank], op), all_reduce(values, op)[0]
     assert got.dtype == due.dtype and np.array_equal(got, due), (size, op, dtype)
 if MPI.get_vendor()[0] == "MPICH":
-    assert comm.Get_attr(mpi._node_key()).is_all == (sys.argv[1] == "1")
+    assert comm.Get_attr(processes._node_key()).is_all == (sys.argv[1] == "1")
 comm.Free()
 """
 

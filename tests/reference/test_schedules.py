@@ -14,7 +14,6 @@ from distcheck.reference.collectives import (
     Schedule,
     ScheduleError,
     Send,
-    bulk,
     count_cost,
     hierarchical,
     predict_cost,
@@ -25,6 +24,7 @@ from distcheck.reference.collectives import (
 from distcheck.reference.collectives.arguments import COLLECTIVES
 from distcheck.reference.collectives.goals import goal_of
 from distcheck.reference.collectives.schedule import Table
+from distcheck.reference.collectives.tuned import prover
 
 
 @pytest.fixture(autouse=True)
@@ -101,13 +101,13 @@ def test_the_proof_in_bulk_agrees_with_the_one_send_by_send(collective):
         tabled = Schedule.from_tables(5, good.chunks, tables)
         assert outcome(tabled, collective) == outcome(dataclasses.replace(tabled), collective)
         goal = goal_of(collective, 5, good.chunks, 0, ())
-        assert change or bulk.prove(tables, collective, 5, good.chunks, goal)
+        assert change or prover.prove(tables, collective, 5, good.chunks, goal)
 
 
 def test_the_proof_in_bulk_tells_orders_apart():
     sources, targets = np.transpose(list(itertools.permutations(range(3), 2)))
     everyone = Table.of(sources, targets, np.zeros(6, int), reduce=True)
-    proof = bulk.prove([everyone], "all_reduce", 3, 1, goal_of("all_reduce", 3, 1, 0, ()))
+    proof = prover.prove([everyone], "all_reduce", 3, 1, goal_of("all_reduce", 3, 1, 0, ()))
     assert (proof.depth, proof.same_order) == (2, False)
 
 

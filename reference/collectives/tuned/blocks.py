@@ -1,4 +1,4 @@
-"""The tuned path: a reduction for ranks that share one address space.
+"""A reduction for ranks that share one address space.
 
 It sends nothing. Each block of the inputs is reduced while it fits in the cache, and copied from
 there to every output, so memory is read once and written once, as for a plain copy. An element is
@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from distcheck.reference.collectives import threads
 from distcheck.reference.collectives.arguments import Array, DType, Shape
 from distcheck.reference.collectives.arithmetic import Arithmetic
+from distcheck.reference.collectives.tuned import threads
 
 BLOCK_BYTES = 1 << 19
 LINE_BYTES = 64

@@ -1,7 +1,7 @@
 """A short cut for the usual small all-reduce, in which making a plan would take most of the time.
 
 It rejects nothing. Unless it sees at a glance that all is in order, it leaves the call to the plan
-and its checks. It gives the same bits as `tuned`.
+and its checks. It gives the same bits as `blocks`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.arithmetic import OPS
-from distcheck.reference.collectives.tuned import BLOCK_BYTES
+from distcheck.reference.collectives.tuned.blocks import BLOCK_BYTES
 
 _UFUNCS = {op: ufunc for op, ufunc in OPS.items() if op != "mean"}
 _DTYPES = frozenset(map(np.dtype, "bBhHiIlLqQfdgFDG"))

@@ -3,7 +3,7 @@
 Each rank has a slot there. What it puts in, the others may read after a barrier. A small array is
 read whole by all. A large one goes through in blocks, of which each rank reduces one share, so that
 no element passes between two cores more often than it must. An element is always reduced in rank
-order, as in `tuned`.
+order, as in `blocks`.
 
 No barrier says that the readers are done. So there are two sets of slots, which take turns. Two
 ranks do better with one: each writes where it was itself the only reader, which is in its cache.
@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distcheck.reference.collectives import tuned
 from distcheck.reference.collectives.arguments import Array, DType
 from distcheck.reference.collectives.arithmetic import Arithmetic
+from distcheck.reference.collectives.tuned import blocks
 
 BLOCK_BYTES = 1 << 19
 """Smaller blocks take more barriers, and larger ones leave a core's own cache."""
@@ -50,12 +50,12 @@ class Node:
         self.leaders = comm.Split(MPI.UNDEFINED if self.rank else 0)
         """The first rank of each node. For the others it is null."""
         size = 2 * self.size * (SMALL_BYTES + BLOCK_BYTES)
-        own = 0 if self.rank else size + tuned.LINE_BYTES
+        own = 0 if self.rank else size + blocks.LINE_BYTES
         self._window = MPI.Win.Allocate_shared(own, comm=self.comm)
         self._window.Lock_all(MPI.MODE_NOCHECK)
         self._sync = self._window.Sync  # A memory barrier, for both sides of any other.
         memory = np.frombuffer(self._window.Shared_query(0)[0], np.uint8)
-        start = self.comm.bcast(-memory.ctypes.data % tuned.LINE_BYTES)
+        start = self.comm.bcast(-memory.ctypes.data % blocks.LINE_BYTES)
         slots = memory[start : start + size].reshape(2, self.size, -1)
         small, large = np.split(slots, [SMALL_BYTES], axis=2)
         self._small = [small[0], small[0, ::-1] if self.size == 2 else small[1]]
@@ -87,7 +87,7 @@ class Node:
         if offered or self.size == 1:
             self._sync()
             self._small_turn ^= 1
-            tuned.reduce_block(out, offered or [flat], how)
+            blocks.reduce_block(out, offered or [flat], how)
             return
         length = BLOCK_BYTES // out.itemsize
         for start in range(0, len(flat), length):
@@ -101,7 +101,7 @@ class Node:
         operands = block.operands.copy()
         operands[self.rank] = mine[block.own]
         self._meet()
-        tuned.reduce_block(block.total, operands, how)
+        blocks.reduce_block(block.total, operands, how)
         out[block.own] = block.total
         self._meet()
         for share, total in block.totals:

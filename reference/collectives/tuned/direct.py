@@ -1,0 +1,31 @@
+"""Any collective in one process, straight from its inputs to its outputs, with no schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from distcheck.reference.collectives import plans
+from distcheck.reference.collectives.arguments import Array
+from distcheck.reference.collectives.tuned.blocks import reduce_into
+
+
+def carry_out(plan: plans.Plan, out: Sequence[Array]) -> None:
+    match plan:
+        case plans.Reduce():
+            reduce_into([out[plan.root]], plan.inputs, plan.how)
+            for rank in {*range(plan.ranks)} - {plan.root}:
+                out[rank][...] = plan.inputs[rank]
+        case plans.ReduceScatter():
+            for target, *parts in zip(out, *map(plan.split, plan.inputs), strict=True):
+                reduce_into([target], parts, plan.how)
+        case plans.AllReduce():
+            reduce_into(out, plan.inputs, plan.how)
+        case plans.Broadcast():
+            for target in out:
+                target[...] = plan.inputs[plan.root]
+        case _:  # The others only move chunks, so each rank can take its own where they start.
+            chunks: plans.Chunks = {}
+            for rank in range(plan.ranks):
+                chunks |= plan.cut(rank, plan.ranks)
+            for rank, target in enumerate(out):
+                plan.join(rank, chunks, target)
