@@ -6,7 +6,7 @@ import numpy as np
 
 from distcheck.reference.collectives.symbols import members
 from distcheck.reference.msccl.program import Fault, Place
-from distcheck.reference.msccl.values import Value
+from distcheck.reference.msccl.values import Value, history
 
 _LARGE = 1e8
 """In float32, adding 1 to it changes nothing."""
@@ -27,6 +27,10 @@ def explain(place: Place, one: tuple[int, Value], other: tuple[int, Value]) -> F
     a, b = (members(operand.symbol.present)[0] for operand in early.operands)
     c = members(wider & ~ranks)[0]
     inputs = [{a: _LARGE, b: -_LARGE, c: 1.0}.get(r, 0.0) for r in members(one[1].symbol.present)]
+    partner = next(
+        operand.symbol.present for operand in late.operands if operand.symbol.present >> c & 1
+    )
+    near, far = (a, b) if partner >> a & 1 else (b, a)
     assert early.step
     assert late.step
     return Fault(
@@ -34,8 +38,8 @@ def explain(place: Place, one: tuple[int, Value], other: tuple[int, Value]) -> F
         f"Ranks {one[0]} and {other[0]} add up {place} in different orders, so their floats "
         "can differ.",
         (
-            (early.step, f"joins the contributions of ranks {a} and {b}, without that of rank {c}"),
-            (late.step, f"joins them after that of rank {c} has come to one of them"),
+            (early.step, f"adds in the order (rank {a} + rank {b}) + rank {c}"),
+            (late.step, f"adds in the order (rank {near} + rank {c}) + rank {far}"),
         ),
         f"If the ranks have the float32 inputs {' '.join(f'{x:g}' for x in inputs)}, then rank "
         f"{one[0]} gets {_total(ours, inputs):g} and rank {other[0]} gets "
@@ -44,7 +48,7 @@ def explain(place: Place, one: tuple[int, Value], other: tuple[int, Value]) -> F
 
 
 def _sums(total: Value) -> Sums:
-    made = (value for value in total.history() if len(value.operands) != 1)
+    made = (value for value in history(total) if len(value.operands) != 1)
     return {v.symbol.present: v for v in sorted(made, key=lambda v: v.symbol.present.bit_count())}
 
 

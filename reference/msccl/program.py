@@ -135,12 +135,17 @@ class Program:
         both = (False, self.out_of_place), (True, self.in_place)
         return [in_place for in_place, is_chosen in both if is_chosen]
 
+    @property
+    def share(self) -> int:
+        """The chunks of one rank's part of a buffer. An all-reduce has no parts."""
+        return self.chunks if self.collective == "all_reduce" else self.chunks // self.ranks
+
     def size(self, rank: int, buffer: str) -> int:
         """The chunks that a buffer really has. Only scratch is made as it is declared."""
         if buffer == "s":
             return self.gpus[rank].sizes[buffer]
         is_a_part = (self.collective, buffer) in [("all_gather", "i"), ("reduce_scatter", "o")]
-        return self.chunks // self.ranks if is_a_part else self.chunks
+        return self.share if is_a_part else self.chunks
 
     def address(self, rank: int, place: Place, *, in_place: bool) -> Place:
         """In place, one of input and output is the other, or this rank's part of it."""

@@ -42,8 +42,8 @@ class _Run:
         self.done: list[Instruction] = []
         self._lanes, self._capacity, self._per_message = lanes, capacity, chunks_per_message
         self._next = [0] * len(lanes)
-        self._moved = [0.0] * len(lanes)
-        """The chunks that the next instruction has dealt with."""
+        self._moved = [0] * len(lanes)
+        """The messages that the next instruction has dealt with."""
         self._unread: Counter[int] = Counter()
         """By the sender's lane."""
         ready = deque(range(len(lanes)))
@@ -72,7 +72,9 @@ class _Run:
                 assert step.waits_for
                 awaited, number = step.waits_for
                 what = f"step {number} of thread block {awaited}"
-                yield step, what + ", which gives no such signal (hasdep)" * (not other), other
+                if not other:
+                    what += ", which gives no such signal (hasdep)"
+                yield step, what, other
         block = instruction.step.block
         if (sender := instruction.sender) and not self._unread[sender.lane]:
             yield instruction.step, f"a message from rank {block.recv}", sender
@@ -81,12 +83,19 @@ class _Run:
             yield instruction.step, what, instruction.receiver
 
     def _advance(self, instruction: Instruction) -> None:
+        """Deals with as many of its messages as have come and have room."""
         lane = instruction.lane
+        due = math.ceil(instruction.step.count / self._per_message) or 1
+        messages = due - self._moved[lane]
+        if instruction.receiver:
+            messages = min(messages, self._capacity - self._unread[lane])
         if instruction.sender:
-            self._unread[instruction.sender.lane] -= 1
-        self._unread[lane] += bool(instruction.receiver)
-        self._moved[lane] += self._per_message
-        if self._moved[lane] >= instruction.step.count:
+            messages = min(messages, self._unread[instruction.sender.lane])
+            self._unread[instruction.sender.lane] -= messages
+        if instruction.receiver:
+            self._unread[lane] += messages
+        self._moved[lane] += messages
+        if self._moved[lane] == due:
             self._moved[lane] = 0
             self._next[lane] += 1
             self.done.append(instruction)
@@ -102,5 +111,6 @@ class _Run:
         if not path:
             return None
         core = list(path.values())[list(path).index(stuck) if stuck else -1 :]
-        more = f" Their circle has {len(core)} steps." * (len(core) > _MOST_SHOWN)
-        return Fault("deadlock", text + more, tuple(core[:_MOST_SHOWN]))
+        if len(core) > _MOST_SHOWN:
+            text += f" Their circle has {len(core)} steps."
+        return Fault("deadlock", text, tuple(core[:_MOST_SHOWN]))

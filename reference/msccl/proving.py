@@ -8,6 +8,7 @@ from distcheck.reference.msccl import loading, progress, results
 from distcheck.reference.msccl.loading import Instruction
 from distcheck.reference.msccl.program import Fault, Place, Program, Step
 from distcheck.reference.msccl.replay import Replay
+from distcheck.reference.msccl.values import history
 
 
 @dataclass
@@ -36,14 +37,21 @@ def prove(program: Program) -> Verdict:
     if verdict.faults.keys() & {"bounds", "channel"}:  # What it then does has no meaning.
         return verdict
     verdict.order, deadlocks = progress.order(program, lanes)
-    ends = len(verdict.order) == sum(map(len, lanes))
-    for in_place in [False] * program.out_of_place + [True] * program.in_place:
-        replay = Replay(program, lanes, verdict.order, in_place=in_place)
-        found = [*filter(None, [replay.race]), *(results.faults(replay) if ends else ())]
-        verdict.add(found, "Only in place: " * (in_place and program.out_of_place))
+    for in_place in program.placements:
+        _replay(program, verdict, in_place=in_place)
     verdict.add(deadlocks)
-    for rank in range(program.ranks):
-        outputs = [replay.cell(rank, Place("o", i)).value for i in range(program.size(rank, "o"))]
-        verdict.depth = max(verdict.depth, *(value.symbol.depth for value in outputs))
-        verdict.first_chunk |= {value.step for value in outputs[0].history() if value.step}
     return verdict
+
+
+def _replay(program: Program, verdict: Verdict, *, in_place: bool) -> None:
+    replay = Replay(program, verdict.order, in_place=in_place)
+    faults = [replay.race] if replay.race else []
+    if len(verdict.order) == sum(map(len, verdict.lanes)):
+        faults += results.faults(replay)
+    verdict.add(faults, "Only in place: " if in_place and program.out_of_place else "")
+    for rank in range(program.ranks):
+        for offset in replay.pieces.within(rank, Place("o", 0), program.size(rank, "o")):
+            output = replay.cell(rank, Place("o", offset)).value
+            verdict.depth = max(verdict.depth, output.symbol.depth)
+    firsts = (replay.cell(rank, Place("o", 0)).value for rank in range(program.ranks))
+    verdict.first_chunk = {value.step for value in history(*firsts) if value.step}

@@ -1,39 +1,31 @@
-"""Runs the instructions on symbols, and looks for races.
-
-Two steps race if they use one place, one of them writes it, and no chain of messages and
-dependencies leads from one to the other. Vector clocks tell: a thread block's clock says how many
-instructions of every other it has heard of. If nothing races, then every interleaving computes
-what this one does.
-"""
+"""Runs one interleaving on symbols, and notes which steps use the same chunks."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from distcheck.reference.collectives import symbols
-from distcheck.reference.collectives.arguments import Array
-from distcheck.reference.msccl.loading import Instruction, Lanes
+from distcheck.reference.msccl.loading import Instruction
+from distcheck.reference.msccl.pieces import Pieces
 from distcheck.reference.msccl.program import Fault, Place, Program, Step
+from distcheck.reference.msccl.races import Access, Conflict, first_race
 from distcheck.reference.msccl.values import UNWRITTEN, Value
 
 
 @dataclass(slots=True)
 class Cell:
+    """The first chunk of a piece."""
+
     value: Value = UNWRITTEN
-    writer: Instruction | None = None
-    readers: dict[int, tuple[Instruction, Step]] = field(default_factory=dict)
+    writer: Access | None = None
+    readers: dict[int, Access] = field(default_factory=dict)
     """The last of each lane, since the last write."""
     was_read: bool = False
 
 
 class Replay:
-    def __init__(
-        self, program: Program, lanes: Lanes, order: list[Instruction], *, in_place: bool
-    ) -> None:
+    def __init__(self, program: Program, order: list[Instruction], *, in_place: bool) -> None:
         self.program, self.in_place = program, in_place
         self.race: Fault | None = None
         self.early_reads: list[tuple[Step, Place, Cell]] = []
@@ -42,12 +34,15 @@ class Replay:
         self.writes: list[tuple[Place, Value]] = []
         self._memory: list[dict[Place, Cell]] = [{} for _ in program.gpus]
         self._messages: dict[Instruction, list[Value]] = {}
+        self._conflicts: list[Conflict] = []
+        self.pieces = Pieces(program, order, in_place=in_place)
         for rank in range(program.ranks):
-            for offset in range(program.size(rank, "i")):
-                self.cell(rank, Place("i", offset)).value = Value(
-                    symbols.contribution(rank), offset
-                )
-        self._run(len(lanes), order)
+            own = symbols.contribution(rank)
+            for offset in self.pieces.within(rank, Place("i", 0), program.size(rank, "i")):
+                self.cell(rank, Place("i", offset)).value = Value(own, offset)
+        for instruction in order:
+            self._execute(instruction)
+        self.race = self.race or first_race(order, self._conflicts)
         if self.race:
             self.race = replace(self.race, steps=(*self.race.steps, *self.unread()))
 
@@ -65,33 +60,23 @@ class Replay:
         address = self.program.address(rank, place, in_place=self.in_place)
         return memory.get(address) or memory.setdefault(address, Cell())
 
-    def _run(self, lanes: int, order: list[Instruction]) -> None:
-        clocks = np.zeros((lanes, lanes), np.uint16)
-        listeners = Counter(other for each in order for other in [*each.awaited, each.sender])
-        told: dict[Instruction, Array] = {}
-        for instruction in order:
-            self._clock = clock = clocks[instruction.lane]
-            for other in filter(None, [*instruction.awaited, instruction.sender]):
-                listeners[other] -= 1
-                np.maximum(clock, told[other] if listeners[other] else told.pop(other), out=clock)
-            clock[instruction.lane] = instruction.index + 1
-            self._execute(instruction)
-            if listeners[instruction]:
-                told[instruction] = clock.copy()
-
     def _execute(self, instruction: Instruction) -> None:
         last = instruction.step
-        chunks = range(last.count)
+        pieces = self.pieces.within(last.block.rank, last.places[0], last.count)
         values = self._messages.pop(instruction, [])
         if last.type == "re":
-            values = [self._read(instruction, last, last.target.plus(i)) for i in chunks]
-        for step in instruction.steps if last.kind.reads else ():
-            self._require_no_overlap(step, last.count)
-            own = [self._read(instruction, step, step.source.plus(i)) for i in chunks]
-            values = [a.reduced(b, step) for a, b in zip(values, own, strict=False)] or own
+            values = self._read(instruction, last, last.target, pieces)
+        if last.kind.reads:
+            for step in instruction.steps:
+                self._require_no_overlap(step, last.count)
+                own = self._read(instruction, step, step.source, pieces)
+                values = [a.reduced(b, step) for a, b in zip(values, own, strict=False)] or own
         values = [value.moved(last) for value in values]
-        for i in chunks if last.kind.writes else ():
-            self._write(instruction, last.target.plus(i), values[i])
+        # In place, a copy from the input to the output comes to nothing.
+        if last.kind.writes and not (last.type == "cpy" and self._shift(last) == 0):
+            access = Access(instruction, last, "writes")
+            for piece, value in zip(pieces, values, strict=True):
+                self._write(access, last.target.plus(piece), value)
         if instruction.receiver:
             self._messages[instruction.receiver] = values
 
@@ -109,37 +94,30 @@ class Replay:
             part = f"reads from {step.source} on, and writes from {step.target} on"
             self.race = Fault("race", "A step overwrites what it is reading.", ((step, part),))
 
-    def _read(self, instruction: Instruction, step: Step, place: Place) -> Value:
-        cell = self.cell(step.block.rank, place)
-        if cell.writer:
-            self._require_order(cell.writer, cell.writer.step, "writes", step, "reads", place)
-        cell.readers[instruction.lane] = instruction, step
-        cell.was_read = True
-        if cell.value is UNWRITTEN:
-            self.early_reads.append((step, place, cell))
-        return cell.value
+    def _read(
+        self, instruction: Instruction, step: Step, start: Place, pieces: list[int]
+    ) -> list[Value]:
+        access, values = Access(instruction, step, "reads"), []
+        for place in map(start.plus, pieces):
+            cell = self.cell(step.block.rank, place)
+            self._note_conflict(cell.writer, access, place)
+            cell.readers[instruction.lane] = access
+            cell.was_read = True
+            if cell.value is UNWRITTEN:
+                self.early_reads.append((step, place, cell))
+            values.append(cell.value)
+        return values
 
-    def _write(self, instruction: Instruction, place: Place, value: Value) -> None:
-        step = instruction.step
-        cell = self.cell(step.block.rank, place)
-        if step.type == "cpy" and self._shift(step) == 0:
-            return  # In place, that is what a copy from the input to the output comes to.
-        if cell.writer:
-            self._require_order(cell.writer, cell.writer.step, "writes", step, "writes", place)
-        for reader, its_step in cell.readers.values():
-            self._require_order(reader, its_step, "reads", step, "writes", place)
+    def _write(self, access: Access, place: Place, value: Value) -> None:
+        cell = self.cell(access.step.block.rank, place)
+        for earlier in cell.writer, *cell.readers.values():
+            self._note_conflict(earlier, access, place)
         if place.buffer == "i" and not self.in_place and not self.changed_input:
-            self.changed_input = step, place
+            self.changed_input = access.step, place
         self.writes.append((place, value))
-        cell.value, cell.writer, cell.readers = value, instruction, {}
+        cell.value, cell.writer = value, access
+        cell.readers.clear()
 
-    def _require_order(
-        self, earlier: Instruction, its_step: Step, did: str, step: Step, does: str, place: Place
-    ) -> None:
-        if not self.race and self._clock[earlier.lane] <= earlier.index:
-            self.race = Fault(
-                "race",
-                f"Two steps race for {place} of rank {step.block.rank}: no dependency makes one "
-                "wait for the other.",
-                ((its_step, f"{did} it"), (step, f"{does} it")),
-            )
+    def _note_conflict(self, earlier: Access | None, later: Access, place: Place) -> None:
+        if earlier and earlier.instruction.lane != later.instruction.lane:
+            self._conflicts.append(Conflict(earlier, later, place))

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from distcheck.reference.collectives import symbols
 from distcheck.reference.collectives.goals import goal_of
 from distcheck.reference.msccl import orders
-from distcheck.reference.msccl.program import Fault, Place, Program, Step
+from distcheck.reference.msccl.program import Fault, Place, Step
 from distcheck.reference.msccl.replay import Replay
-from distcheck.reference.msccl.values import NO_CHUNK, UNWRITTEN, Value
+from distcheck.reference.msccl.values import NO_CHUNK, Value, history
 
 _MOST_HOPS = 4
 
@@ -31,15 +31,15 @@ def faults(replay: Replay) -> Iterator[Fault]:
         yield Fault("result", text, ((step, f"writes {place}"),))
     first: dict[tuple[int, int], tuple[int, Value]] = {}
     other_order = None
-    for rank, place, due, offset in _goals(replay.program):
+    for rank, place, due, offset in _goals(replay):
         cell = replay.cell(rank, place)
         value = cell.value
         if (value.symbol.present, value.symbol.doubled, value.offset) != (due, 0, offset):
-            is_misplaced = value.offset != offset and UNWRITTEN not in value.history()
+            is_misplaced = value.offset != offset and value.is_defined
             may_vary = bool(replay.race and cell.writer)
             if is_misplaced or not may_vary:
                 fault = _explain(rank, place, value, due, offset)
-                tail = " That is so in at least one interleaving." * may_vary
+                tail = " That is so in at least one interleaving." if may_vary else ""
                 steps = (*fault.steps, *_went_astray(replay, rank, place, value, due, offset))
                 yield Fault("result", fault.text + tail, steps)
                 return
@@ -51,21 +51,22 @@ def faults(replay: Replay) -> Iterator[Fault]:
         yield other_order
 
 
-def _goals(program: Program) -> Iterator[tuple[int, Place, int, int]]:
-    """For each chunk of each output: whose contributions are due, and from where in their inputs.
+def _goals(replay: Replay) -> Iterator[tuple[int, Place, int, int]]:
+    """For each piece of each output: whose contributions are due, and from where in their inputs.
 
     What the goal calls one chunk is a row of them here.
     """
+    program = replay.program
     n = program.ranks
     parts = {"all_reduce": 1, "all_to_all": n * n}.get(program.collective, n)
     goal = goal_of(program.collective, n, parts, root=0, pairs=())
     position = {chunk: i for rank in range(n) for i, chunk in enumerate(goal.start(rank))}
     for rank in range(n):
-        end = goal.end(rank)
-        row = program.size(rank, "o") // len(end)
-        for number, (chunk, due) in enumerate(end.items()):
-            for i in range(row):
-                yield rank, Place("o", number * row + i), due, position[chunk] * row + i
+        end = list(goal.end(rank).items())
+        for offset in replay.pieces.within(rank, Place("o", 0), program.size(rank, "o")):
+            row, column = divmod(offset, program.share)
+            chunk, due = end[row]
+            yield rank, Place("o", offset), due, position[chunk] * program.share + column
 
 
 def _explain(rank: int, place: Place, value: Value, due: int, offset: int) -> Fault:
@@ -96,7 +97,7 @@ def _went_astray(
 ) -> list[tuple[Step, str]]:
     """The write, to another place, that had most of what is missing here."""
     missing = due & ~held.symbol.present if held.offset == offset else due
-    used = set(held.history())
+    used = set(history(held))
     strays = [
         (value.step.block.rank == rank, (value.symbol.present & missing).bit_count(), number)
         for number, (there, value) in enumerate(replay.writes)
@@ -131,4 +132,5 @@ def _action(step: Step) -> str:
 
 
 def _places(step: Step) -> str:
-    return f", from {step.source}" * step.kind.reads + f", into {step.target}" * step.kind.writes
+    source = f", from {step.source}" if step.kind.reads else ""
+    return f"{source}, into {step.target}" if step.kind.writes else source

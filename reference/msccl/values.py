@@ -22,13 +22,18 @@ class Value:
     """The one that has made or moved it. An input has none."""
     operands: tuple[Value, ...] = ()
     """One if it was moved, and two if it was reduced."""
+    is_defined: bool = True
+    """Whether nothing unwritten has gone into it."""
 
     def moved(self, step: Step) -> Value:
-        return self if step is self.step else Value(self.symbol, self.offset, step, (self,))
+        if step is self.step:
+            return self
+        return Value(self.symbol, self.offset, step, (self,), self.is_defined)
 
     def reduced(self, other: Value, step: Step) -> Value:
         offset = self.offset if self.offset == other.offset else NO_CHUNK
-        return Value(symbols.combine(self.symbol, other.symbol), offset, step, (self, other))
+        symbol = symbols.combine(self.symbol, other.symbol)
+        return Value(symbol, offset, step, (self, other), self.is_defined and other.is_defined)
 
     def journey(self) -> list[Value]:
         """Itself, and back from there to the input or the reduction that it is a copy of."""
@@ -37,13 +42,14 @@ class Value:
             found.append(found[-1].operands[0])
         return found
 
-    def history(self) -> Iterator[Value]:
-        """Itself and all that it was made from, each once."""
-        seen, pending = {self}, [self]
-        while pending:
-            yield (value := pending.pop())
-            pending += [operand for operand in value.operands if operand not in seen]
-            seen.update(value.operands)
+
+def history(*values: Value) -> Iterator[Value]:
+    """The values and all that they were made from, each once."""
+    seen, pending = set(values), list(values)
+    while pending:
+        yield (value := pending.pop())
+        pending += [operand for operand in value.operands if operand not in seen]
+        seen.update(value.operands)
 
 
-UNWRITTEN = Value(Symbol(0), NO_CHUNK)
+UNWRITTEN = Value(Symbol(0), NO_CHUNK, is_defined=False)

@@ -9,8 +9,9 @@ import pytest
 from msccl_files import OWN_FIRST, SWAP, faults, pair, read, xml
 
 from distcheck.reference.collectives import ALGORITHMS, schedule_for
-from distcheck.reference.msccl import executors, loading, proving, reading, writing
-from distcheck.reference.msccl.program import CAUSES, COLLECTIVES
+from distcheck.reference.msccl import executors, loading, proving, races, reading, writing
+from distcheck.reference.msccl.pieces import Pieces
+from distcheck.reference.msccl.program import CAUSES, COLLECTIVES, Place
 
 OUT = {"inplace": 0, "outofplace": 1}
 BOTH = {"inplace": 1, "outofplace": 1}
@@ -175,7 +176,11 @@ def outcome(program, seed):
 
 
 @pytest.mark.parametrize("algorithm", ["ring", "recursive_doubling"])
-def test_a_dropped_dependency_races_just_if_interleavings_then_disagree(algorithm):
+@pytest.mark.parametrize("bits", [3, 8192])
+def test_a_dropped_dependency_races_just_if_interleavings_then_disagree(
+    algorithm, bits, monkeypatch
+):
+    monkeypatch.setattr(races, "_BITS", bits)
     text = written(algorithm, "all_reduce", 3).replace('inplace="1"', 'inplace="0"')
     assert len(outcomes(read(text))) == 1
     verdicts = set()
@@ -200,6 +205,23 @@ def test_no_offset_that_is_used_can_be_changed_unnoticed():
             found = faults("\n".join(lines))
             is_blamed = found.keys() & {"bounds", "unwritten", "result"}
             assert is_blamed or "is an offset wrong?" in found["race"], step
+
+
+def test_chunks_are_followed_apart_only_where_some_step_tells_them_apart():
+    whole = "0 0 0: s i0 x900; rrc i0>i0 x900"
+    cut = "1 1 0: s i0 x900; rrc i0>i0 x900; cpy i500>s0 x2"
+    program = read(xml([cut], [whole], chunks=900, most=64))
+    verdict = proving.prove(program)
+    assert verdict.faults == {}
+    pieces = Pieces(program, verdict.order, in_place=True)
+    assert pieces.within(1, Place("o", 0), 900) == [0, 500, 502]
+    found = faults(xml([cut + "; cpy s0>i501"], [whole], chunks=900, most=64))
+    assert "wrong output[501]: it is made of input[500]" in found["result"]
+
+
+def test_an_order_fault_shows_both_orders():
+    found = faults(OWN_FIRST)["order"]
+    assert re.search(r"\(rank 0 \+ rank 1\) \+ rank 2 .* \(rank 0 \+ rank 2\) \+ rank 1", found)
 
 
 GOOD = pair(*SWAP)
