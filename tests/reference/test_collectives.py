@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import threading
+import time
 import tracemalloc
 import zlib
 
@@ -249,13 +250,35 @@ def test_the_tuned_path_gives_the_same_bits_on_any_thread_count(monkeypatch, dty
     values = [arrange(row[index], layout, rank) for rank, row in enumerate(columns)]
     due, bound = c.exact(columns, "mean")[index], c.error_bound(columns, "mean")[index]
     found = set()
-    for count in (1, 2, 3, 7):
+    for count, cached in itertools.product((1, 2, 3, 7), (0, blocks.CACHED_BYTES)):
+        monkeypatch.setattr(blocks, "CACHED_BYTES", cached)
         monkeypatch.setenv("DISTCHECK_THREADS", str(count))
         assert threads.count_for(5 * values[0].nbytes) == count
         out = [arrange(np.zeros(index.shape, numpy_dtype(dtype)), layout, r) for r in range(5)]
         assert_results(c.all_reduce(values, "mean", out=out), values, [due] * 5, [bound] * 5)
         found |= {result.tobytes() for result in out}
     assert len(found) == 1
+
+
+def test_a_large_call_takes_the_short_cut_to_the_same_bits():
+    values = list(np.random.default_rng(0).random((3, blocks.BLOCK_BYTES // 4 + 5), "float32"))
+    due = values[0] + values[1] + values[2]
+    assert [np.array_equal(got, due) for got in c.all_reduce(values)] == [True] * 3
+
+
+def test_threads_are_waited_for_and_their_errors_are_raised():
+    both, done = threading.Barrier(2, timeout=30), []
+
+    def work(item):
+        both.wait()
+        if threading.current_thread() is not threading.main_thread():
+            time.sleep(0.05)
+            raise MemoryError("in a helper")
+        done.append(item)
+
+    with pytest.raises(MemoryError, match="in a helper"):
+        threads.share_out(work, range(2), 2)
+    assert len(done) == 1
 
 
 @pytest.mark.parametrize(("dtype", "layout"), [("int32", "strided"), ("float16", "mixed layouts")])

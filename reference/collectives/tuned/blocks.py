@@ -23,6 +23,9 @@ from distcheck.reference.collectives.tuned import threads
 BLOCK_BYTES = 1 << 19
 LINE_BYTES = 64
 """Of a cache line."""
+CACHED_BYTES = 32 << 20
+"""With more input than this, the outputs are taken to have left the cache. A block is then reduced
+in scratch memory and copied, since a copy writes memory without first reading it."""
 
 _local = threading.local()
 
@@ -37,8 +40,10 @@ def reduce_into(outputs: Sequence[Array], inputs: Sequence[Array], how: Arithmet
     views = _in_memory_order([*inputs, *outputs])
     inputs, outputs = views[: len(inputs)], views[len(inputs) :]
     blocks = _blocks(inputs[0].shape, BLOCK_BYTES // how.wide.itemsize)
-    count = min(threads.count_for(inputs[0].nbytes * len(inputs)), len(blocks))
-    threads.share_out(functools.partial(_deliver, outputs, inputs, how), blocks, count)
+    size = inputs[0].nbytes * len(inputs)
+    count = min(threads.count_for(size), len(blocks))
+    aside = size > CACHED_BYTES or not outputs[0].flags.c_contiguous
+    threads.share_out(functools.partial(_deliver, outputs, inputs, how, aside), blocks, count)
 
 
 def _in_memory_order(arrays: list[Array]) -> list[Array]:
@@ -63,14 +68,14 @@ def _blocks(shape: Shape, most: int) -> list[Block]:
 
 @np.errstate(all="ignore")  # Overflow and NaN are results. The setting is per thread.
 def _deliver(
-    outputs: Sequence[Array], inputs: Sequence[Array], how: Arithmetic, block: Block
+    outputs: Sequence[Array], inputs: Sequence[Array], how: Arithmetic, aside: bool, block: Block
 ) -> None:
-    """The total is made aside: unlike a ufunc, a copy writes memory without first reading it."""
-    operands = [array[block] for array in inputs]
-    total = _scratch(operands[0].shape, how.result)
-    reduce_block(total, operands, how)
-    for output in outputs:
-        output[block] = total
+    """Reduces one block, in scratch memory if `aside` and else in the first output."""
+    targets = [array[block] for array in outputs]
+    total = _scratch(targets[0].shape, how.result) if aside else targets.pop(0)
+    reduce_block(total, [array[block] for array in inputs], how)
+    for target in targets:
+        target[...] = total
 
 
 def _scratch(shape: Shape, dtype: DType) -> Array:

@@ -1,4 +1,4 @@
-"""A short cut for the usual small all-reduce, in which making a plan would take most of the time.
+"""A short cut for the usual all-reduce, which saves making a plan: most of a small call's time.
 
 It rejects nothing. Unless it sees at a glance that all is in order, it leaves the call to the plan
 and its checks. It gives the same bits as `blocks`.
@@ -12,8 +12,8 @@ import numpy as np
 from numpy import ndarray
 
 from distcheck.reference.collectives.arguments import Array
-from distcheck.reference.collectives.arithmetic import OPS
-from distcheck.reference.collectives.tuned.blocks import BLOCK_BYTES
+from distcheck.reference.collectives.arithmetic import OPS, arithmetic
+from distcheck.reference.collectives.tuned.blocks import BLOCK_BYTES, reduce_into
 
 _UFUNCS = {op: ufunc for op, ufunc in OPS.items() if op != "mean"}
 _DTYPES = frozenset(map(np.dtype, "bBhHiIlLqQfdgFDG"))
@@ -25,7 +25,7 @@ def all_reduce(values: Any, op: Any, out: Any) -> list[Array] | None:
     if type(values) is not list or len(values) < 2 or type(op) is not str or op not in _UFUNCS:
         return None
     first = values[0]
-    if type(first) is not ndarray or first.dtype not in _DTYPES or first.nbytes > BLOCK_BYTES:
+    if type(first) is not ndarray or first.dtype not in _DTYPES:
         return None
     shape, dtype = first.shape, first.dtype
     if out is not None and (type(out) is not list or len(out) != len(values)):
@@ -37,6 +37,9 @@ def all_reduce(values: Any, op: Any, out: Any) -> list[Array] | None:
         out = [np.empty(shape, dtype) for _ in values]
     elif not _will_do(out, values):
         return None
+    if first.nbytes > BLOCK_BYTES:
+        reduce_into(out, values, arithmetic(op, dtype))
+        return [*out]
     combine, total = _UFUNCS[op], out[0]
     combine(first, values[1], out=total)
     for array in values[2:]:
