@@ -5,15 +5,13 @@ A rank can send and receive at once, each at the full bandwidth. Arithmetic is f
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from distcheck.reference.collectives.arguments import Array
-from distcheck.reference.collectives.schedule import Schedule
+from distcheck.reference.collectives.schedule import Schedule, Table
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,8 @@ class Costs(NamedTuple):
 def count_cost(schedule: Schedule) -> Cost:
     """Counts the rounds and bytes of any schedule."""
     rounds = volume = traffic = 0
-    for sources, targets in _ends(schedule):
+    for table in map(Table.of, filter(None, schedule.rounds)):
+        sources, targets = table.source, table.target
         if not (moves := sources != targets).all():
             sources, targets = sources[moves], targets[moves]
         if sources.size:
@@ -59,14 +58,6 @@ def count_cost(schedule: Schedule) -> Cost:
             traffic += sources.size
     chunks = max(schedule.chunks, 1)  # A permutation may move nothing.
     return Cost(rounds, Fraction(volume, chunks), Fraction(traffic, chunks))
-
-
-def _ends(schedule: Schedule) -> Iterator[tuple[Array, Array]]:
-    """The sources and the targets of each round."""
-    for table in schedule.tables:
-        yield table.source, table.target
-    for sends in () if schedule.tables else schedule.rounds:
-        yield np.array([s.source for s in sends]), np.array([s.target for s in sends])
 
 
 def doublings(ranks: int) -> int:

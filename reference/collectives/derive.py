@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -16,15 +16,13 @@ Links = list[list[Pair]]
 """Who talks to whom in each round."""
 
 
-def build(ranks: int, chunks: int, rounds: Iterable[Iterable[Send]]) -> Schedule:
+def build(ranks: int, chunks: int, rounds: Iterable[Sequence[Send]]) -> Schedule:
     """Returns a schedule of those rounds in which something is sent."""
-    return Schedule(ranks, chunks, tuple(filter(None, map(tuple, rounds))))
+    return Schedule(ranks, chunks, [sends for sends in rounds if sends])
 
 
-def _tables(schedule: Schedule) -> tuple[Table, ...]:
-    return schedule.tables or tuple(
-        Table(*map(np.array, zip(*sends, strict=True))) for sends in schedule.rounds if sends
-    )
+def _tables(schedule: Schedule) -> list[Table]:
+    return [Table.of(sends) for sends in schedule.rounds if sends]
 
 
 def flood(ranks: int, links: Links, origins: Iterable[int | None]) -> Schedule:
@@ -41,8 +39,8 @@ def flood(ranks: int, links: Links, origins: Iterable[int | None]) -> Schedule:
             news.append((had[source] > has[target]).nonzero()[0])
             has[target] |= had[source]
         sources, targets = np.repeat(np.transpose(pairs), list(map(len, news)), axis=1)
-        tables.append(Table.of(sources, targets, np.concatenate(news)))
-    return Schedule.from_tables(ranks, len(starts), tables)
+        tables.append(Table(sources, targets, np.concatenate(news)))
+    return build(ranks, len(starts), tables)
 
 
 def there_and_back(down: Links) -> Links:
@@ -56,12 +54,12 @@ def mirror(spread: Schedule) -> Schedule:
     If each rank received each chunk once, a broadcast becomes a reduce, and an all-gather a
     reduce-scatter.
     """
-    tables = (Table.of(t.target, t.source, t.chunk, reduce=True) for t in _tables(spread)[::-1])
-    return Schedule.from_tables(spread.ranks, spread.chunks, tables)
+    tables = (Table(t.target, t.source, t.chunk, reduce=True) for t in _tables(spread)[::-1])
+    return build(spread.ranks, spread.chunks, tables)
 
 
 def chain(first: Schedule, second: Schedule) -> Schedule:
-    return Schedule.from_tables(first.ranks, first.chunks, _tables(first) + _tables(second))
+    return build(first.ranks, first.chunks, _tables(first) + _tables(second))
 
 
 def collect_then_spread(spread: Schedule) -> Schedule:
@@ -72,10 +70,10 @@ def collect_then_spread(spread: Schedule) -> Schedule:
 def overlay(first: Schedule, second: Schedule) -> Schedule:
     """Runs two schedules, on different chunks of one buffer, at the same time."""
     tables = (
-        Table(*map(np.concatenate, zip(*filter(None, both), strict=True)))
+        Table(*map(np.concatenate, zip(*(table.columns for table in both if table), strict=True)))
         for both in zip_longest(_tables(first), _tables(second))
     )
-    return Schedule.from_tables(first.ranks, first.chunks, tables)
+    return build(first.ranks, first.chunks, tables)
 
 
 def rotate(schedule: Schedule, root: int) -> Schedule:
@@ -92,8 +90,9 @@ def route(all_gather: Schedule, origins: ArrayLike, destinations: ArrayLike) -> 
     """Chunk c goes from `origins[c]` to `destinations[c]`, by the way that the all-gather takes."""
     n, rounds = all_gather.ranks, _tables(all_gather)
     when, whence = np.full((2, n * n), -1, np.int32)  # At origin * n + rank.
-    for number, (source, target, origin, _) in enumerate(rounds):
-        when[origin * n + target], whence[origin * n + target] = number, source
+    for number, table in enumerate(rounds):
+        arrival = table.chunk * n + table.target
+        when[arrival], whence[arrival] = number, table.source
     # From the end of each journey back to its start.
     rows, places = np.asarray(origins, np.int32) * n, np.array(destinations, np.int32)
     arrivals, tables = when.take(rows + places), []
@@ -102,8 +101,8 @@ def route(all_gather: Schedule, origins: ArrayLike, destinations: ArrayLike) -> 
         row, targets = rows.take(chunks), places.take(chunks)
         sources = places[chunks] = whence.take(row + targets)
         arrivals[chunks] = when.take(row + sources)
-        tables.append(Table.of(sources, targets, chunks.astype(np.int32)))
-    return Schedule.from_tables(n, len(rows), tables[::-1])
+        tables.append(Table(sources, targets, chunks.astype(np.int32)))
+    return build(n, len(rows), tables[::-1])
 
 
 def without(schedule: Schedule, earlier: Schedule) -> Schedule:
@@ -112,5 +111,5 @@ def without(schedule: Schedule, earlier: Schedule) -> Schedule:
     for table in _tables(earlier):
         passed[table.source, table.chunk] = True
     kept = ((table, ~passed[table.target, table.chunk]) for table in _tables(schedule))
-    tables = (Table(*(column[news] for column in table)) for table, news in kept)
-    return Schedule.from_tables(schedule.ranks, schedule.chunks, tables)
+    tables = (Table(*(column[news] for column in table.columns)) for table, news in kept)
+    return build(schedule.ranks, schedule.chunks, tables)

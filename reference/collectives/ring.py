@@ -15,10 +15,10 @@ def _lap(ranks: int, *, first: int, reduce: bool) -> Schedule:
     """Rank r starts chunk r + `first` round the ring, then passes on whatever it last received."""
     r = np.arange(ranks)
     rounds = (
-        Table.of(r, (r + 1) % ranks, (r + first - step) % ranks, reduce=reduce)
+        Table(r, (r + 1) % ranks, (r + first - step) % ranks, reduce=reduce)
         for step in range(ranks - 1)
     )
-    return Schedule.from_tables(ranks, ranks, rounds)
+    return derive.build(ranks, ranks, rounds)
 
 
 def broadcast(ranks: int, root: int) -> Schedule:
@@ -43,8 +43,8 @@ def all_to_all(ranks: int) -> Schedule:
     This is the exception to the ring's rule: passing chunks on would move n/2 times the bytes.
     """
     r = np.arange(ranks)
-    rounds = (Table.of(r, (r + k) % ranks, r * ranks + (r + k) % ranks) for k in range(1, ranks))
-    return Schedule.from_tables(ranks, ranks * ranks, rounds)
+    rounds = (Table(r, (r + k) % ranks, r * ranks + (r + k) % ranks) for k in range(1, ranks))
+    return derive.build(ranks, ranks * ranks, rounds)
 
 
 def cost(ranks: int) -> Cost:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,51 +23,22 @@ class Send(NamedTuple):
     reduce: bool = False
 
 
-class Table(NamedTuple):
-    """The sends of one round, with an array for each field. Millions of them fit."""
-
-    source: Array
-    target: Array
-    chunk: Array
-    reduce: Array
-
-    @classmethod
-    def of(cls, source: Array, target: Array, chunk: Array, *, reduce: bool = False) -> Table:
-        return cls(source, target, chunk, np.full(len(chunk), reduce))
-
-    def sends(self) -> tuple[Send, ...]:
-        return tuple(map(Send._make, zip(*(column.tolist() for column in self), strict=True)))
-
-
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Schedule:
     """Rounds of sends. Those of one round happen at once: each reads the state before it."""
 
     ranks: int
     chunks: int
-    rounds: tuple[tuple[Send, ...], ...] = functools.cached_property(  # type: ignore[assignment]
-        lambda self: tuple(table.sends() for table in self.tables)
-    )
+    rounds: Sequence[Sequence[Send]]
+    """Any iterables will do, and a plain tuple for a `Send`. They are kept as tuples."""
 
-    def __init__(self, ranks: int, chunks: int, rounds: Iterable[Iterable[Send]]) -> None:
-        """Any iterables will do for `rounds`, and a plain tuple for a `Send`."""
-        vars(self).update(ranks=ranks, chunks=chunks, rounds=tuple(map(_round, rounds)))
-
-    @classmethod
-    def from_tables(cls, ranks: int, chunks: int, tables: Iterable[Table]) -> Schedule:
-        """Leaves out the empty ones. Its `rounds` are made only if someone asks for them."""
-        schedule, kept = cls.__new__(cls), tuple(table for table in tables if table.chunk.size)
-        vars(schedule).update(ranks=ranks, chunks=chunks, _tables=kept)
-        return schedule
-
-    @property
-    def tables(self) -> tuple[Table, ...]:
-        """Empty unless it was made from them."""
-        found: tuple[Table, ...] = vars(self).get("_tables", ())
-        return found
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rounds", tuple(map(_round, self.rounds)))
 
 
-def _round(sends: Iterable[Send]) -> tuple[Send, ...]:
+def _round(sends: Iterable[Send]) -> Sequence[Send]:
+    if isinstance(sends, Table):
+        return sends
     found = tuple(sends)
     try:
         return found if {*map(type, found)} <= {Send} else tuple(Send(*send) for send in found)
@@ -96,3 +67,48 @@ def step(
             own = held[target][chunk]
             message = combine(message, own) if source < target else combine(own, message)
         held[target][chunk] = message
+
+
+class Table(Sequence[Send]):
+    """A round that keeps an array for each field of its sends, so that millions of them fit.
+
+    It reads, compares and hashes as the tuple of those sends.
+    """
+
+    def __init__(self, source: Array, target: Array, chunk: Array, reduce: Array | bool = False):
+        self.source, self.target, self.chunk = source, target, chunk
+        self.reduce = np.full(len(chunk), reduce)
+        self.columns = (self.source, self.target, self.chunk, self.reduce)
+
+    @classmethod
+    def of(cls, sends: Sequence[Send]) -> Table:
+        """Returns a round, which must not be empty, as a table."""
+        return sends if isinstance(sends, cls) else cls(*map(np.array, zip(*sends, strict=True)))
+
+    @functools.cached_property
+    def _sends(self) -> tuple[Send, ...]:
+        return tuple(map(Send._make, zip(*(c.tolist() for c in self.columns), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.chunk)
+
+    def __iter__(self) -> Iterator[Send]:
+        return iter(self._sends)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._sends[index]
+
+    def __add__(self, other: Iterable[Send]) -> tuple[Send, ...]:
+        return (*self, *other)
+
+    def __radd__(self, other: Iterable[Send]) -> tuple[Send, ...]:
+        return (*other, *self)
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._sends
+
+    def __hash__(self) -> int:
+        return hash(self._sends)
+
+    def __repr__(self) -> str:
+        return repr(self._sends)

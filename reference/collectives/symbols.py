@@ -37,12 +37,10 @@ def members(ranks: int) -> list[int]:
 
 def discrepancy(symbol: Symbol, due: int) -> str:
     """Says how it departs from holding each of `due` once. Empty if it does not."""
+    when = f", first in round {symbol.doubled_in}" if symbol.doubled_in else ""
     faults = [
         (due & ~symbol.present, "missing"),
-        (
-            symbol.doubled,
-            "doubled" + f", first in round {symbol.doubled_in}" * bool(symbol.doubled_in),
-        ),
+        (symbol.doubled, f"doubled{when}"),
         (symbol.present & ~due, "there by mistake"),
     ]
     return "; ".join(f"{_contributions(members(ranks))} {what}" for ranks, what in faults if ranks)

@@ -49,9 +49,7 @@ def verify(
         goal = goal_of(collective, ranks, chunks, root, pairs)
     except ValueError as error:
         raise ScheduleError(str(error)) from None
-    if schedule.tables and (
-        proof := prover.prove(schedule.tables, collective, ranks, chunks, goal)
-    ):
+    if proof := prover.prove(schedule, collective, goal):
         return proof
     held = [dict.fromkeys(goal.start(r), symbols.contribution(r)) for r in range(ranks)]
     for number, sends in enumerate(schedule.rounds, 1):

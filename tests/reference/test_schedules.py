@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import itertools
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -93,22 +94,36 @@ def test_the_proof_in_bulk_agrees_with_the_one_send_by_send(collective):
     random = np.random.default_rng(0)
     for algorithm, change in itertools.product(ALGORITHMS, range(40)):
         good = schedule_for(algorithm, 5, collective)
-        tables = [Table(*map(np.array, zip(*sends, strict=True))) for sends in good.rounds]
+        tables = [Table.of(tuple(sends)) for sends in good.rounds]
         if change:
             field, limit = random.choice([(0, 6), (1, 6), (2, good.chunks + 1), (3, 2)])
-            column = tables[random.integers(len(tables))][field]
+            column = tables[random.integers(len(tables))].columns[field]
             column[random.integers(len(column))] = random.integers(limit)
-        tabled = Schedule.from_tables(5, good.chunks, tables)
-        assert outcome(tabled, collective) == outcome(dataclasses.replace(tabled), collective)
+        tabled = Schedule(5, good.chunks, tables)
+        spelled_out = Schedule(5, good.chunks, map(tuple, tables))
+        assert outcome(tabled, collective) == outcome(spelled_out, collective)
         goal = goal_of(collective, 5, good.chunks, 0, ())
-        assert change or prover.prove(tables, collective, 5, good.chunks, goal)
+        assert change or prover.prove(tabled, collective, goal)
 
 
 def test_the_proof_in_bulk_tells_orders_apart():
     sources, targets = np.transpose(list(itertools.permutations(range(3), 2)))
-    everyone = Table.of(sources, targets, np.zeros(6, int), reduce=True)
-    proof = prover.prove([everyone], "all_reduce", 3, 1, goal_of("all_reduce", 3, 1, 0, ()))
+    everyone = Table(sources, targets, np.zeros(6, int), reduce=True)
+    proof = prover.prove(
+        Schedule(3, 1, [everyone]), "all_reduce", goal_of("all_reduce", 3, 1, 0, ())
+    )
     assert (proof.depth, proof.same_order) == (2, False)
+
+
+def test_a_schedule_is_a_value_however_its_rounds_are_stored():
+    built = ring.all_gather(2)
+    written = Schedule(2, 2, [[(0, 1, 0), (1, 0, 1)]])
+    assert built == written == pickle.loads(pickle.dumps(built)) == dataclasses.replace(built)
+    assert written == built != ring.all_gather(3)
+    assert (hash(built), repr(built)) == (hash(written), repr(written))
+    assert vars(built) == {"ranks": 2, "chunks": 2, "rounds": written.rounds}
+    (table,), (sends,) = built.rounds, written.rounds
+    assert table + sends == sends + table == table + table == sends + sends
 
 
 def test_only_leaders_talk_across_nodes():

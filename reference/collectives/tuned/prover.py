@@ -11,12 +11,15 @@ import numpy as np
 
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.goals import Goal, Proof
-from distcheck.reference.collectives.schedule import Table
+from distcheck.reference.collectives.schedule import Schedule, Table
 
 
-def prove(
-    tables: Sequence[Table], collective: str, ranks: int, chunks: int, goal: Goal
-) -> Proof | None:
+def prove(schedule: Schedule, collective: str, goal: Goal) -> Proof | None:
+    """Returns a proof if every round is a table, and the schedule is plainly right."""
+    tables = [sends for sends in schedule.rounds if isinstance(sends, Table)]
+    if not tables or len(tables) < len(schedule.rounds):
+        return None
+    ranks, chunks = int(schedule.ranks), int(schedule.chunks)
     for table in tables:
         for column, limit in (table.source, ranks), (table.target, ranks), (table.chunk, chunks):
             if column.size and not 0 <= column.min() <= column.max() < limit:
@@ -31,10 +34,10 @@ def _of_journeys(tables: Sequence[Table], ranks: int, chunks: int, goal: Goal) -
     holder = np.empty(chunks, np.int32)
     for rank in range(ranks):
         holder[np.fromiter(goal.start(rank), np.intp)] = rank
-    for source, target, chunk, reduce in tables:
-        if reduce.any() or not np.array_equal(holder.take(chunk), source):
+    for table in tables:
+        if table.reduce.any() or not np.array_equal(holder.take(table.chunk), table.source):
             return None
-        holder[chunk] = target
+        holder[table.chunk] = table.target
     arrived = all((holder[list(goal.end(rank))] == rank).all() for rank in range(ranks))
     return Proof(depth=0, same_order=True) if arrived else None
 
@@ -55,7 +58,8 @@ class _Cells:
         return self._conclude() if all(map(self._step, tables)) else None
 
     def _step(self, table: Table) -> bool:
-        sources, targets = (rank.astype(np.intp) * self._chunks + table.chunk for rank in table[:2])
+        sources = table.source.astype(np.intp) * self._chunks + table.chunk
+        targets = table.target.astype(np.intp) * self._chunks + table.chunk
         present, depth, tree = self._present[sources], self._depth[sources], self._tree[sources]
         turns = list(_in_turn(targets))
         if (depth < 0).any() or (len(turns) > 1 and not table.reduce.all()):
