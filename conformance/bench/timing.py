@@ -41,11 +41,14 @@ def ours(request: TimeAllReduce) -> Iterator[Message]:
             name: functools.partial(all_reduce, values, algorithm=algorithm, out=out)
             for name, algorithm in ({OURS: "auto"} | {a: a for a in algorithms}).items()
         }
-        calls[COPY] = _copier(values, out, threads.count_for(size * ranks))
-        for name, times in _race(calls).items():
-            yield _row(
-                name, size, times, _wrong(calls[name], out, values if name == COPY else total)
-            )
+        # The fastest copy counts: threads slow a small one down, and speed a large one up.
+        counts = {1, threads.count_for(size * ranks), threads.available()}
+        copies = {f"{COPY} on {count}": _copier(values, out, count) for count in counts}
+        times = _race(calls | copies)
+        for name, call in calls.items():
+            yield _row(name, size, times[name], _wrong(call, out, total))
+        best = min(copies, key=lambda name: statistics.median(times[name]))
+        yield _row(COPY, size, times[best], _wrong(copies[best], out, values))
 
 
 def tensorflow(request: TimeAllReduce) -> Iterator[Message]:
@@ -138,4 +141,5 @@ def _wrong(call: Call, out: Sequence[Array], expected: Sequence[Array]) -> int:
 
 
 def _row(name: str, size: int, times: list[float], wrong: int, library: str = "") -> Message:
-    return Timed(timing=Timing(name, size, statistics.median(times), len(times), wrong, library))
+    low, median, high = statistics.quantiles(times, method="inclusive")
+    return Timed(timing=Timing(name, size, median, (low, high), len(times), wrong, library))

@@ -10,7 +10,10 @@ from dataclasses import asdict, dataclass, field
 OURS, COPY, TENSORFLOW, OVER_MPI, MPI = "distcheck", "copy", "tensorflow", "over_mpi", "mpi"
 _MEANINGS = {
     OURS: "distcheck's tuned all-reduce, with its argument checks.",
-    COPY: "The limit, and no all-reduce: each input is copied to its output, on as many threads.",
+    COPY: (
+        "A yardstick, not a limit: each input is copied to its output, on one thread or several, "
+        "whichever is faster. That moves as many bytes as an all-reduce, and adds nothing up."
+    ),
     TENSORFLOW: "TensorFlow's CollectiveReduceV2 on logical CPUs. It allocates its results.",
     OVER_MPI: "distcheck's all-reduce through a shared-memory window, with its argument checks.",
     MPI: "The library's own Allreduce, called through mpi4py.",
@@ -26,6 +29,8 @@ class Timing:
     """Bytes per rank."""
     seconds: float
     """The median of `calls` calls."""
+    quartiles: tuple[float, float]
+    """The middle half of the calls took between these seconds."""
     calls: int
     wrong: int
     """Elements, over all ranks."""
@@ -37,10 +42,26 @@ class Timing:
         return self.size / self.seconds
 
     @property
+    def spread(self) -> float:
+        """The distance between the quartiles, as a share of the median."""
+        return (self.quartiles[1] - self.quartiles[0]) / self.seconds
+
+    def is_level_with(self, other: Timing) -> bool:
+        """Whether the medians are close, or the middle halves of the calls overlap."""
+        faster, slower = sorted([self, other], key=lambda timing: timing.seconds)
+        is_close = slower.seconds < _LEVEL * faster.seconds
+        return is_close or slower.quartiles[0] <= faster.quartiles[1]
+
+    @property
     def label(self) -> str:
         if self.name == OVER_MPI:
             return f"{OVER_MPI} on {self.library.rpartition(' ')[0]}"
         return self.library or self.name
+
+    @property
+    def side(self) -> str:
+        """Who competes with this timing. `over_mpi` is one side on every MPI."""
+        return self.name if self.name == OVER_MPI else self.label
 
     @property
     def meaning(self) -> str:
@@ -73,22 +94,22 @@ class Race:
         """As in nccl-tests: an all-reduce must move 2(n - 1)/n buffers over some rank's link."""
         return timing.algorithm_bandwidth * 2 * (self.ranks - 1) / self.ranks
 
-    def relative(self, timing: Timing) -> float:
-        """How many times as long it takes as distcheck's, on the same MPI."""
+    def ours_beside(self, timing: Timing) -> Timing:
+        """Returns distcheck's timing at the same size, on the same MPI."""
         key = self.ours, timing.size, timing.library
-        ours = next(t for t in self.timings if (t.name, t.size, t.library) == key)
-        return timing.seconds / ours.seconds
+        return next(t for t in self.timings if (t.name, t.size, t.library) == key)
 
     def cells(self, timing: Timing) -> list[str]:
         """The row of a timing, under HEADINGS."""
         return [
             size_text(timing.size),
-            timing.label + " (the limit)" * (timing.name == COPY),
+            timing.label,
             f"{timing.seconds * 1e6:,.1f}",
+            f"{timing.spread:.0%}",
             f"{timing.algorithm_bandwidth / 1e9:.4f}",
             f"{self.bus_bandwidth(timing) / 1e9:.4f}",
             f"{timing.wrong:,}",
-            f"{self.relative(timing):,.2f}",
+            f"{timing.seconds / self.ours_beside(timing).seconds:,.2f}",
         ]
 
     def outcome(self) -> str:
@@ -97,10 +118,14 @@ class Race:
         parts = []
         for who, same in itertools.groupby(leads, lambda size: leads[size][0]):
             sizes = list(same)
-            margins = [f"{f(leads[size][1] for size in sizes):,.1f}" for f in (min, max)]
-            by = f", by {' to '.join(dict.fromkeys(margins))} times" * (leads[sizes[0]][1] > 1)
-            ends = list(dict.fromkeys(map(size_text, (sizes[0], sizes[-1]))))
-            parts.append(f"{who} {'from' if ends[1:] else 'at'} {' to '.join(ends)}{by}")
+            part = f"{who} at {size_text(sizes[0])}"
+            if len(sizes) > 1:
+                part = f"{who} from {size_text(sizes[0])} to {size_text(sizes[-1])}"
+            factors = sorted(leads[size][1] for size in sizes)
+            if factors[0] > 1:
+                margins = dict.fromkeys([f"{factors[0]:,.1f}", f"{factors[-1]:,.1f}"])
+                part += f", by {' to '.join(margins)} times"
+            parts.append(part)
         return f"With {self.title}, {'; '.join(parts)}."
 
     def lead(self, timings: Sequence[Timing]) -> tuple[str, float]:
@@ -112,20 +137,25 @@ class Race:
             return "none is right", 1
         first = rivals[0]
         second = next((t for t in rivals if t.name != first.name), None)
-        one, other = (t and (t.name if t.name == OVER_MPI else t.label) for t in (first, second))
         if not second:
-            return f"{one} has no rival", 1
-        if (factor := second.seconds / first.seconds) < _LEVEL:
-            return " and ".join(sorted([str(one), str(other)])) + " are level", 1
-        return f"{one} is fastest", factor
+            return f"{first.side} has no rival", 1
+        if first.is_level_with(second):
+            return " and ".join(sorted([first.side, second.side])) + " are level", 1
+        return f"{first.side} is fastest", second.seconds / first.seconds
 
-    def against_the_limit(self) -> list[str]:
+    def beside_a_copy(self) -> list[str]:
+        """A sentence on the smallest and the largest size, if a copy was timed."""
         copies = [timing for timing in self.timings if timing.name == COPY]
-        ends = dict.fromkeys(copies[:1] + copies[-1:])
-        parts = [f"{1 / self.relative(t):,.2f} times as long at {size_text(t.size)}" for t in ends]
-        return [f"Beside a copy, which is the limit, {OURS} takes {' and '.join(parts)}."] * bool(
-            parts
-        )
+        if not copies:
+            return []
+        parts = []
+        for copy in dict.fromkeys([copies[0], copies[-1]]):
+            ours = self.ours_beside(copy)
+            factor = (
+                "about" if ours.is_level_with(copy) else f"{ours.seconds / copy.seconds:,.2f} times"
+            )
+            parts.append(f"{factor} as long at {size_text(copy.size)}")
+        return [f"Beside a plain copy, {OURS} takes {' and '.join(parts)}."]
 
 
 @dataclass
@@ -154,9 +184,7 @@ class Bench:
         return "Nothing was timed"
 
     def conclusions(self) -> list[str]:
-        return [
-            line for race in self.races() for line in [race.outcome(), *race.against_the_limit()]
-        ]
+        return [line for race in self.races() for line in [race.outcome(), *race.beside_a_copy()]]
 
     def caveats(self) -> list[str]:
         found = [f"{name} was not timed: {why}" for name, why in self.skipped.items()]
@@ -169,7 +197,12 @@ class Bench:
         return found
 
 
-HEADINGS = ["size", "what", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "wrong", "ratio"]
+HEADINGS = ["size", "what", "time (us)", "spread", "algbw", "busbw", "wrong", "ratio"]
+LEGEND = (
+    "The time is the median call's. The spread is the range of the middle half of the calls, as a "
+    "share of that time. algbw is size over time in GB/s, and busbw, the bus bandwidth, is "
+    "2(n - 1)/n times that. The ratio is the time over distcheck's."
+)
 
 
 def size_text(size: float) -> str:

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 from distcheck.reports.bench.drawing import Drawing
-from distcheck.reports.bench.model import COPY, HEADINGS, Bench, Race, size_text
+from distcheck.reports.bench.model import COPY, HEADINGS, LEGEND, Bench, Race, size_text
 from distcheck.reports.common import plots
 from distcheck.reports.common.page import templates
 from distcheck.reports.common.text import printable
@@ -50,63 +51,63 @@ def render(bench: Bench, algorithms: Sequence[DrawnAlgorithm], model: Prediction
             bench=bench,
             wrong=sum(timing.wrong for timing in bench.timings),
             headings=HEADINGS,
-            races=[(race, _plots(race)) for race in bench.races()],
+            legend=LEGEND,
+            races=[(race, _measured(race)) for race in bench.races()],
             model=model,
-            predicted=[
-                _plot(f"{size_text(size)} per rank", curves, by_ranks=True)
-                for size, curves in model.seconds.items()
-            ],
+            predicted=[_predicted(size, curves) for size, curves in model.seconds.items()],
             algorithms=algorithms,
         )
     )
     return printable(page)
 
 
-def _plots(race: Race) -> list[Markup]:
-    rows = race.by_label().items()
-    times = {label: [(t.size, t.seconds) for t in timings] for label, timings in rows}
-    bus = {
-        label: [(t.size, race.bus_bandwidth(t) / 1e9) for t in timings] for label, timings in rows
-    }
+def _measured(race: Race) -> list[Markup]:
+    """Plots the time and the bus bandwidth, each with a bar from quartile to quartile."""
+    times, bandwidths = _axes("size per rank"), _axes("size per rank")
+    for (label, timings), marker in zip(race.by_label().items(), itertools.cycle(_MARKERS)):
+        style: dict[str, Any] = {"marker": marker, "markersize": 3}
+        if label == COPY:
+            style = {"linestyle": "--", "color": "C7"}
+        sizes = [timing.size for timing in timings]
+        seconds = np.array([(t.seconds, *t.quartiles) for t in timings]).T
+        gigabytes = np.array([race.bus_bandwidth(t) * t.seconds / 1e9 for t in timings])
+        for axes, (median, *ends) in (times, seconds), (bandwidths, gigabytes / seconds):
+            bars = np.abs(np.sort(ends, axis=0) - median)
+            axes.errorbar(sizes, median, bars, capsize=3, label=label, **style)
+    sizes = sorted(race.by_size())
+    ticks = sizes[:: math.ceil(len(sizes) / _MOST_TICKS)]
+    for axes in times, bandwidths:
+        axes.set_xticks(ticks, list(map(size_text, ticks)))
+    bandwidths.yaxis.set_major_formatter("{x:g} GB/s")
     return [
-        _plot("Time of one call: lower is faster", times),
-        _plot("Bus bandwidth: higher is faster", bus, unit="GB/s"),
+        _svg(times, "Time of one call: lower is faster"),
+        _svg(bandwidths, "Bus bandwidth: higher is faster"),
     ]
 
 
-def _plot(title: str, curves: Curves, *, unit: str = "s", by_ranks: bool = False) -> Markup:
+def _predicted(size: int, curves: Curves) -> Markup:
+    axes = _axes("ranks")
+    for (name, points), marker in zip(curves.items(), itertools.cycle(_MARKERS)):
+        axes.plot(*zip(*points, strict=True), marker=marker, markersize=4, label=name)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    return _svg(axes, f"{size_text(size)} per rank")
+
+
+def _axes(across: str) -> Any:
+    """Returns empty logarithmic axes, with seconds upwards."""
     from matplotlib.ticker import EngFormatter
 
-    figure = plots.figure(*_INCHES)
-    axes = figure.subplots()
-    for (name, points), marker in zip(curves.items(), itertools.cycle(_MARKERS)):
-        if name != COPY:
-            axes.plot(*zip(*points, strict=True), marker=marker, markersize=4, label=name)
-    axes.set(xscale="log", yscale="log")
-    axes.set_title(title, fontsize="medium")
-    if limit := curves.get(COPY):
-        _draw_limit(axes, limit, is_a_floor=unit == "s")
-    if by_ranks:
-        axes.set_xlabel("ranks")
-        axes.xaxis.set_major_formatter("{x:,.0f}")
-        axes.tick_params("x", labelsize="small")
-    else:
-        sizes = sorted({size for points in curves.values() for size, _ in points})
-        axes.set_xlabel("size per rank")
-        ticks = sizes[:: math.ceil(len(sizes) / _MOST_TICKS)]
-        axes.set_xticks(ticks, list(map(size_text, ticks)), fontsize="small")
-    axes.yaxis.set_major_formatter(EngFormatter("s") if unit == "s" else f"{{x:g}} {unit}")
+    axes = plots.figure(*_INCHES).subplots()
+    axes.set(xscale="log", yscale="log", xlabel=across)
+    axes.yaxis.set_major_formatter(EngFormatter("s"))
+    axes.tick_params("x", labelsize="small")
     axes.minorticks_off()
     axes.grid()
     axes.spines[["top", "right"]].set_visible(False)
-    if curves:
-        figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
-    return plots.inline_svg(figure, title)
+    return axes
 
 
-def _draw_limit(axes: Any, points: Sequence[tuple[float, float]], *, is_a_floor: bool) -> None:
-    """A dashed line, and a shade over the side of it that is out of reach."""
-    sizes, values = zip(*points, strict=True)
-    axes.plot(sizes, values, "--", color="C7", label="the limit (a copy)")
-    ends = axes.set_ylim(axes.get_ylim())
-    axes.fill_between(sizes, values, ends[not is_a_floor], color="C7", alpha=0.15, linewidth=0)
+def _svg(axes: Any, title: str) -> Markup:
+    axes.set_title(title, fontsize="medium")
+    axes.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
+    return plots.inline_svg(axes.figure, title)

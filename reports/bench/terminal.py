@@ -6,14 +6,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from distcheck.reports.bench.model import HEADINGS, Bench, Race
+from distcheck.reports.bench.model import HEADINGS, LEGEND, Bench, Race
 from distcheck.reports.common.text import printable
 
 
 def print_report(bench: Bench, console: Console) -> None:
-    console.out(
-        "All-reduce of float32. Sizes are per rank. The ratio is the time over distcheck's."
-    )
+    console.print(f"All-reduce of float32. Sizes are per rank. {LEGEND}")
     for race in bench.races():
         console.out(f"\n{race.title}:")
         console.print(_table(race))

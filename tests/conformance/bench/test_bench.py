@@ -24,6 +24,10 @@ sys.exit(code)
 """
 
 
+def timed(name, size, seconds, wrong=0, library="", quartiles=(0.98, 1.03)):
+    return Timing(name, size, seconds, tuple(q * seconds for q in quartiles), 7, wrong, library)
+
+
 def test_everything_installed_is_timed_outside_the_controller(execute, tmp_path):
     options = ["--ranks", 2, "--max-size", "2KiB", "--algorithm", "ring", "--json", "b.json"]
     done = execute(sys.executable, "-c", CONTROLLER, "bench", *options)
@@ -36,7 +40,9 @@ def test_everything_installed_is_timed_outside_the_controller(execute, tmp_path)
     assert {(row["name"], row["size"], row["wrong"]) for row in data["timings"]} == {
         (name, size, 0) for name in names for size in (1024, 2048)
     }
-    assert "busbw" in done.out
+    for row in data["timings"]:
+        assert 0 < row["quartiles"][0] <= row["seconds"] <= row["quartiles"][1]
+    assert "spread" in done.out and "busbw" in done.out
 
 
 def test_wrong_elements_are_counted(monkeypatch):
@@ -49,12 +55,13 @@ def test_wrong_elements_are_counted(monkeypatch):
 
 def test_bandwidths_are_those_of_nccl_tests():
     rows = [("over_mpi", 0.001, 0), ("mpi", 0.004, 2)]
-    timings = [Timing(name, 1 << 20, seconds, 7, wrong, "MPICH 5") for name, seconds, wrong in rows]
+    timings = [timed(name, 1 << 20, seconds, wrong, "MPICH 5") for name, seconds, wrong in rows]
     (race,) = Bench(2, 4, timings).races()
     assert race.cells(timings[1]) == [
         "1 MiB",
         "MPICH 5",
         "4,000.0",
+        "5%",
         "0.2621",
         "0.3932",
         "2",
@@ -73,7 +80,7 @@ def test_the_lead_names_the_fastest_of_each_race_and_never_the_copy():
         ("mpi", "B 2"): [3, 4.1, 9],
     }
     timings = [
-        Timing(name, 1024 << i, seconds, 7, 0, library)
+        timed(name, 1024 << i, seconds, 0, library)
         for (name, library), times in rows.items()
         for i, seconds in enumerate(times)
     ]
@@ -84,9 +91,26 @@ def test_the_lead_names_the_fastest_of_each_race_and_never_the_copy():
         "2 KiB; over_mpi is fastest at 4 KiB, by 1.5 times.",
         "With 4 ranks in one process, distcheck is fastest from 1 KiB to 4 KiB, "
         "by 2.0 to 3.0 times.",
-        "Beside a copy, which is the limit, distcheck takes 4.00 times as long at 1 KiB and 2.00 "
+        "Beside a plain copy, distcheck takes 4.00 times as long at 1 KiB and 2.00 "
         "times as long at 4 KiB.",
     ]
+
+
+def test_timings_whose_spreads_overlap_are_level():
+    ours = timed("distcheck", 1024, 4, quartiles=(0.9, 1.5))
+    bench = Bench(4, 2, [ours, timed("copy", 1024, 5), timed("tensorflow", 1024, 6)])
+    assert bench.conclusions() == [
+        "With 4 ranks in one process, distcheck and tensorflow are level at 1 KiB.",
+        "Beside a plain copy, distcheck takes about as long at 1 KiB.",
+    ]
+
+
+def test_the_fastest_copy_counts_and_has_its_quartiles(monkeypatch):
+    seconds = {"distcheck": [9, 9], "copy on 1": [7, 7], "copy on 3": [5, 1, 3, 2, 80]}
+    monkeypatch.setenv("DISTCHECK_THREADS", "3")
+    monkeypatch.setattr(timing, "_race", lambda calls: {name: seconds[name] for name in calls})
+    *_, last = timing.ours(TimeAllReduce(ranks=2, sizes=[1024]))
+    assert last.timing == Timing("copy", 1024, 3, (2, 5), 5, 0)
 
 
 def test_no_label_of_an_arrow_covers_another():
@@ -112,8 +136,8 @@ def test_bad_options_are_refused_before_any_timing(distcheck, option, value, mes
 
 @pytest.mark.browser
 def test_the_page_plots_and_draws_offline_in_both_themes(browser, tmp_path):
-    timings = [Timing("distcheck", size, size / 1e9, 7, 1) for size in (1024, 4096)]
-    timings += [Timing("copy", size, size / 2e9, 7, 0) for size in (1024, 4096)]
+    timings = [timed("distcheck", size, size / 1e9, 1) for size in (1024, 4096)]
+    timings += [timed("copy", size, size / 2e9, 0) for size in (1024, 4096)]
     bench = Bench(4, 2, timings, skipped={"mpi": "<script>alert(1)</script>"})
     path, problems = tmp_path / "bench.html", []
     path.write_text(bench_html.render(bench, gallery.algorithms(), gallery.model()), "utf-8")
@@ -130,7 +154,11 @@ def test_the_page_plots_and_draws_offline_in_both_themes(browser, tmp_path):
             expect(rounds).to_have_count(
                 sum(len(schedule_for(a, ranks).rounds) for a in ALGORITHMS)
             )
-        expect(page.locator(".plots text", has_text="the limit")).to_have_count(2)
+        expect(page.locator(".plots text", has_text="copy")).to_have_count(2)
+        bars = page.locator(".plots [id*=axes_] [id*=LineCollection] path")
+        expect(bars).to_have_count(2 * len(timings))
+        page.get_by_text("All 4 timings").click()
+        expect(page.get_by_role("cell", name="5%")).to_have_count(4)
         arrows = page.locator(".schedule:visible line").count()
         expect(page.locator(".schedule:visible .chunks")).to_have_count(arrows)
         heights = (
