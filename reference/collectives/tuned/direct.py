@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from distcheck.reference.collectives import plans
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.tuned.blocks import reduce_into
@@ -23,9 +25,13 @@ def carry_out(plan: plans.Plan, out: Sequence[Array]) -> None:
         case plans.Broadcast():
             for target in out:
                 target[...] = plan.inputs[plan.root]
-        case _:  # The others only move chunks, so each rank can take its own where they start.
-            chunks: plans.Chunks = {}
-            for rank in range(plan.ranks):
-                chunks |= plan.cut(rank, plan.ranks)
+        case plans.AllGather():
+            for target in out:
+                np.concatenate(plan.inputs, plan.axis, out=target)
+        case plans.AllToAll():
+            for target, *parts in zip(out, *map(plan.split, plan.inputs), strict=True):
+                np.concatenate(parts, plan.concat_axis, out=target)
+        case plans.Permute():
+            held = {chunk: plan.inputs[source] for chunk, (source, _) in enumerate(plan.pairs)}
             for rank, target in enumerate(out):
-                plan.join(rank, chunks, target)
+                plan.join(rank, held, target)
