@@ -44,6 +44,11 @@ def explain(place: Place, one: tuple[int, Value], other: tuple[int, Value]) -> F
         f"If the ranks have the float32 inputs {' '.join(f'{x:g}' for x in inputs)}, then rank "
         f"{one[0]} gets {_total(ours, inputs):g} and rank {other[0]} gets "
         f"{_total(theirs, inputs):g}.",
+        {
+            value.step: [operand.symbol.present for operand in value.operands]
+            for value in [*ours.values(), *theirs.values()]
+            if value.step
+        },
     )
 
 

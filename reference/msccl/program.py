@@ -179,3 +179,5 @@ class Fault:
     steps: tuple[tuple[Step, str], ...] = ()
     """Those to look at, each with its part in it."""
     example: str = ""
+    summands: dict[Step, list[int]] = field(default_factory=dict)
+    """For the reductions behind a fault of order: the set of ranks in each of the two operands."""

@@ -1,29 +1,22 @@
-"""Lays out the steps of an MSCCL file: a row for each thread block, and time from left to right."""
+"""Lays out the steps of an MSCCL file, in rows and columns."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-WIDTH, HEIGHT = 112, 32
-_GAP, _ROW, _LEFT = 34, 44, 96
+_LEFT, _GAP, _LINE, _CHARACTER = 96, 34, 14, 7
 
 
 class Box(NamedTuple):
     row: int
     column: int
     heading: str
-    detail: str
+    details: list[str]
     marked: bool
-
-    @property
-    def x(self) -> int:
-        return _LEFT + self.column * (WIDTH + _GAP)
-
-    @property
-    def y(self) -> int:
-        return 6 + self.row * _ROW
 
 
 @dataclass(frozen=True)
@@ -34,19 +27,38 @@ class Graph:
     boxes: list[Box]
     links: list[tuple[Box, Box, str]]
     """Each is a `message` or a `dependency`."""
+    is_stacked: bool
+    """Whether each step has a row of its own, so that one column, which fits a phone, holds all."""
 
     @property
-    def size(self) -> tuple[int, int]:
-        right = max((box.x for box in self.boxes), default=0) + WIDTH + _GAP
-        return right, len(self.rows) * _ROW
+    def box_width(self) -> int:
+        return 196 if self.is_stacked else 126
 
-    def bands(self) -> Iterator[tuple[int, int, int, int]]:
-        """The top and the height of each row, with its rank and thread block."""
-        for number, (rank, block) in enumerate(self.rows):
-            yield number * _ROW, _ROW, rank, block
+    @cached_property
+    def box_height(self) -> int:
+        return 4 + _LINE * max(len(self.lines(box)) for box in self.boxes)
+
+    @cached_property
+    def width(self) -> int:
+        return max(self.left(box) for box in self.boxes) + self.box_width + 2 * _GAP
+
+    def lines(self, box: Box) -> list[str]:
+        most = self.box_width // _CHARACTER
+        return [box.heading, *(line for text in box.details for line in textwrap.wrap(text, most))]
+
+    def left(self, box: Box) -> int:
+        return _LEFT + box.column * (self.box_width + _GAP)
+
+    def top(self, row: int) -> int:
+        return 6 + row * (self.box_height + 12)
 
     def arrows(self) -> Iterator[tuple[str, str]]:
-        """The SVG path of each, and its kind."""
+        """The SVG path of each, and its kind. In a stack, they are arcs on the right."""
         for start, end, kind in self.links:
-            x1, y1, x2, y2 = start.x + WIDTH, start.y + HEIGHT // 2, end.x - 2, end.y + HEIGHT // 2
-            yield f"M{x1} {y1}C{x1 + _GAP} {y1} {x2 - _GAP} {y2} {x2} {y2}", kind
+            x1, x2 = self.left(start) + self.box_width, self.left(end) - 2
+            y1, y2 = (self.top(box.row) + self.box_height // 2 for box in (start, end))
+            if self.is_stacked:
+                far = x1 + min(_GAP + 4 * abs(end.row - start.row), 88)
+                yield f"M{x1} {y1 + 5}C{far} {y1 + 5} {far} {y2 - 5} {x1 + 2} {y2 - 5}", kind
+            else:
+                yield f"M{x1} {y1}C{x1 + _GAP} {y1} {x2 - _GAP} {y2} {x2} {y2}", kind

@@ -30,6 +30,12 @@ class ScheduleFault:
     example: str
     allowed: bool
 
+    @property
+    def hint(self) -> str:
+        if self.cause == "order" and not self.allowed:
+            return "If the ranks may differ in their last bits, give --allow order."
+        return ""
+
 
 @dataclass(frozen=True)
 class ScheduleFile:
@@ -49,4 +55,6 @@ class ScheduleFile:
     def verdict(self) -> str:
         if not self.is_right:
             return "Wrong"
-        return "Proven for every interleaving" + ", apart from the order" * bool(self.faults)
+        if self.faults:
+            return "Proven for every interleaving, apart from the order"
+        return "Proven for every interleaving"

@@ -69,9 +69,7 @@ def schedule_file(file: ScheduleFile) -> Text:
     for fault in file.faults:
         text.append(*(("ALLOWED", "yellow") if fault.allowed else ("FAIL", "bold red")))
         rows = [("Step", f"{where} {part}") for where, part in fault.steps]
-        rows.append(("Example", fault.example))
-        if fault.cause == "order" and not fault.allowed:
-            rows.append(("Hint", "If the ranks may differ in their last bits, give --allow order."))
+        rows += [("Example", fault.example), ("Hint", fault.hint)]
         text.append("\n".join([f" {fault.cause}: {fault.text}", *table(rows), ""]))
     text.append(f"{file.verdict}.", "bold green" if file.is_right else "bold red")
     return text.append(" " + printable("\n".join(file.remarks)))
