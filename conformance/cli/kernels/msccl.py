@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from argparse import Namespace
 
 from rich.console import Console
@@ -22,15 +23,18 @@ _MOST_WRITTEN_RANKS = 32
 def prove(arguments: Namespace) -> int:
     """A file that cannot be read does not keep the others from their verdicts."""
     console, paths = Console(highlight=False, soft_wrap=True), arguments.kernels
-    outputs = Outputs([Output("HTML report", arguments.html, page.render)], paths)
     found: list[ScheduleFile] = []
+    unreadable: list[tuple[str, str]] = []
     problems = []
-    with outputs.saving(lambda: [*found] or None, lambda _: None):
+    render = functools.partial(page.render, unreadable=unreadable)
+    outputs = Outputs([Output("HTML report", arguments.html, render)], paths)
+    with outputs.saving(lambda: [*found] if found or unreadable else None, lambda _: None):
         for path in paths:
             try:
                 found.append(published.check(path, [arguments.allow]))
             except CannotRun as error:
                 problems.append(str(error))
+                unreadable.append((path, str(error).removeprefix(f"{path}: ")))
             else:
                 console.print(terminal.schedule_file(found[-1]), end="\n\n" if paths[1:] else "\n")
         wrong = sum(not file.is_right for file in found)

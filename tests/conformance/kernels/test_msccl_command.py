@@ -60,10 +60,29 @@ def test_the_page_draws_the_steps_and_marks_those_at_fault(distcheck, browser, t
     assert distcheck("kernels", "right.xml", "<b>race.xml", "--html", "p.html").code == 1
     with browser.new_page(viewport={"width": 390, "height": 800}, offline=True) as page:
         page.goto((tmp_path / "p.html").as_uri())
-        expect(page.locator("#verdict")).to_contain_text("1 of 2 schedules are wrong")
+        expect(page.locator("#verdict")).to_contain_text("1 of 2 schedules is wrong")
         expect(page.locator("h2").first).to_contain_text("<b>race.xml")
         wrong, right = page.locator(".graph").all()
         expect(wrong.locator("g.fail")).to_have_count(2)
         for part, count in {"g": 6, "g.fail": 0, ".message": 2, ".dependency": 2}.items():
             expect(right.locator(part)).to_have_count(count)
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.browser
+def test_a_phone_shows_the_order_that_is_at_fault_and_the_unreadable_file(
+    distcheck, browser, tmp_path
+):
+    done = distcheck("kernels", "right.xml", "order.xml", "broken.xml", "--html", "p.html")
+    assert done.code == 2
+    with browser.new_page(viewport={"width": 390, "height": 800}, offline=True) as page:
+        page.goto((tmp_path / "p.html").as_uri())
+        expect(page.locator("h1")).to_have_text("1 of 3 schedules is wrong, and 1 cannot be read")
+        expect(page.locator(".unreadable")).to_contain_text("broken.xml")
+        expect(page.locator(".unreadable")).to_contain_text("not well-formed")
+        expect(page.locator("article")).to_contain_text("--allow order")
+        expect(page.locator("g.fail")).to_contain_text(["i0 + s0 + s1 → i0"] * 2)
+        expect(page.locator("g.fail")).to_contain_text(["ranks 0 + 1 + 2", "ranks 2 + 0 + 1"])
+        for step in page.locator("g.fail").all():
+            box = step.bounding_box()
+            assert box["x"] + box["width"] < 390
