@@ -12,7 +12,7 @@ _MEANINGS = {
     OURS: "distcheck's tuned all-reduce, with its argument checks.",
     COPY: (
         "A yardstick, not a limit: each input is copied to its output, on one thread or several, "
-        "whichever is faster. That moves as many bytes as an all-reduce, and adds nothing up."
+        "whichever is faster. It reads and writes the same arrays, and adds nothing up."
     ),
     TENSORFLOW: "TensorFlow's CollectiveReduceV2 on logical CPUs. It allocates its results.",
     OVER_MPI: "distcheck's all-reduce through a shared-memory window, with its argument checks.",

@@ -65,7 +65,7 @@ def _measured(race: Race) -> list[Markup]:
     """Plots the time and the bus bandwidth, each with a bar from quartile to quartile."""
     times, bandwidths = _axes("size per rank"), _axes("size per rank")
     for (label, timings), marker in zip(race.by_label().items(), itertools.cycle(_MARKERS)):
-        style: dict[str, Any] = {"marker": marker, "markersize": 3}
+        style: dict[str, Any] = {"marker": marker, "markersize": 4}
         if label == COPY:
             style = {"linestyle": "--", "color": "C7"}
         sizes = [timing.size for timing in timings]
