@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,8 +36,12 @@ class Graph:
         return 196 if self.is_stacked else 126
 
     @cached_property
-    def box_height(self) -> int:
-        return 4 + _LINE * max(len(self.lines(box)) for box in self.boxes)
+    def tops(self) -> list[int]:
+        """Of each row, which is as high as its highest box, and of what follows the last."""
+        heights = [0] * len(self.rows)
+        for box in self.boxes:
+            heights[box.row] = max(heights[box.row], self.height(box) + 12)
+        return list(itertools.accumulate(heights, initial=6))
 
     @cached_property
     def width(self) -> int:
@@ -49,14 +54,14 @@ class Graph:
     def left(self, box: Box) -> int:
         return _LEFT + box.column * (self.box_width + _GAP)
 
-    def top(self, row: int) -> int:
-        return 6 + row * (self.box_height + 12)
+    def height(self, box: Box) -> int:
+        return 4 + _LINE * len(self.lines(box))
 
     def arrows(self) -> Iterator[tuple[str, str]]:
         """The SVG path of each, and its kind. In a stack, they are arcs on the right."""
         for start, end, kind in self.links:
             x1, x2 = self.left(start) + self.box_width, self.left(end) - 2
-            y1, y2 = (self.top(box.row) + self.box_height // 2 for box in (start, end))
+            y1, y2 = (self.tops[box.row] + self.height(box) // 2 for box in (start, end))
             if self.is_stacked:
                 far = x1 + min(_GAP + 4 * abs(end.row - start.row), 88)
                 yield f"M{x1} {y1 + 5}C{far} {y1 + 5} {far} {y2 - 5} {x1 + 2} {y2 - 5}", kind
