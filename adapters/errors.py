@@ -55,17 +55,6 @@ class OutOfStepError(BaseException):
     """Another rank has left the check. Not an `Exception`, which a check might catch."""
 
 
-class KernelFault(Exception):
-    """A kernel has failed a case. `evidence` is labelled lines for the user.
-
-    `outcome` is a short form, which an expectation can match.
-    """
-
-    def __init__(self, what: str, outcome: str = "", **evidence: str) -> None:
-        self.outcome = outcome or what
-        self.evidence = {"Fault": what} | {key.title(): text for key, text in evidence.items()}
-
-
 class BadProgram(Exception):
     """`equiv` cannot check the program as it is. The message is for its author."""
 

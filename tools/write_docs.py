@@ -18,7 +18,7 @@ from distcheck.conformance.config.deviations import (
 from distcheck.conformance.config.expectations import Expectation
 from distcheck.conformance.equiv.cause import Cause
 from distcheck.conformance.equiv.causes import all_causes
-from distcheck.conformance.kernels.per_rank.repro import telling_case
+from distcheck.conformance.kernels.repro import telling_case
 from distcheck.conformance.suite.cases import Case, Check
 from distcheck.conformance.suite.catalogue import built_in
 from distcheck.reports.suite.model import BASES, Basis

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 
 from distcheck.adapters.errors import CannotRun, ProcessLost, suggest
+from distcheck.adapters.message import Message
 from distcheck.conformance.bench import timing
+from distcheck.conformance.bench.messages import Environment, TimeAllReduce, Timed
 from distcheck.conformance.processes import mpi
-from distcheck.conformance.processes.messages import Environment, TimeAllReduce, Timed
-from distcheck.conformance.processes.remote_generator import RemoteGenerator
+from distcheck.conformance.processes.children import STARTUP_SECONDS, Children
+from distcheck.conformance.processes.messages import Done, Proceed
+from distcheck.conformance.processes.supervisor import Supervisor
 from distcheck.reference.collectives import ALGORITHMS
 from distcheck.reports.bench.model import MPI, OURS, TENSORFLOW, Bench, size_text
 
@@ -41,30 +45,54 @@ def measure(
     lacking = {TENSORFLOW: "" if has_tensorflow else "it is not installed"}
     lacking[MPI] = "" if launchers else mpi.lacking()
     bench.skipped = {name: f"{reason}." for name, reason in lacking.items() if reason}
-    apart = request.model_copy(update={"ranks": bench.processes})
-    generators = {
-        OURS: RemoteGenerator(timing.ours, request),
-        TENSORFLOW: RemoteGenerator(timing.tensorflow, request),
-    }
-    for name, launcher in ({each: each for each in launchers} or {MPI: mpi.LAUNCHER}).items():
-        generators[name] = RemoteGenerator(timing.processes, apart, bench.processes, launcher)
-    for name in [name for name in generators if name not in bench.skipped]:
+    apart = request.model_copy(update={"side": MPI, "ranks": bench.processes})
+    runs = {OURS: (request, ""), TENSORFLOW: (request.model_copy(update={"side": TENSORFLOW}), "")}
+    runs |= {launcher: (apart, launcher) for launcher in launchers} or {MPI: (apart, mpi.LAUNCHER)}
+    for name in [name for name in runs if name not in bench.skipped]:
         tell(f"Starting {name}")
         is_needed = name == OURS or name in launchers
         try:
-            for message in generators[name]:
+            for message in _run(*runs[name]):
                 is_needed = True
                 if isinstance(message, Environment):
                     _add_facts(bench, message.facts)
                 if isinstance(message, Timed):
                     bench.timings.append(message.timing)
                     tell(f"Timed {message.timing.label} at {size_text(message.timing.size)}")
-        except (ProcessLost, CannotRun) as error:
-            reason = f"{error}\n{generators[name].output}".strip()
+        except CannotRun as error:
             if is_needed:
-                raise CannotRun(f"while timing {name}: {reason}") from None
-            bench.skipped = bench.skipped | {name: reason}
+                raise CannotRun(f"while timing {name}: {error}") from None
+            bench.skipped = bench.skipped | {name: str(error)}
     bench.complete = True
+
+
+def _run(request: TimeAllReduce, launcher: str) -> Iterator[Message]:
+    """Yields the messages of a child, or of the first rank if `launcher` starts several."""
+    with (
+        closing(Supervisor()) as supervisor,
+        closing(Children(supervisor, timing.serve)) as children,
+    ):
+        log_offset = 0
+        try:
+            if launcher:
+                command = mpi.launcher(request.ranks, supervisor.folder, launcher)
+                ranks = children.start(request.ranks, command)
+            else:
+                ranks = children.start(1)
+            for rank in ranks:
+                rank.channel.send(request)
+            while True:
+                message = children.receive_from_each(ranks, Message, STARTUP_SECONDS)[0]
+                log_offset = children.log_size()
+                yield message
+                for rank in ranks:
+                    rank.channel.send(Proceed())
+                if isinstance(message, Done):
+                    children.wait_for_exit()  # Ranks that are killed leave shared memory behind.
+                    return
+        except ProcessLost as lost:
+            lines = dict.fromkeys(children.log(log_offset).splitlines())  # Ranks repeat each other.
+            raise CannotRun("\n".join(filter(None, [str(lost), *lines]))) from None
 
 
 def _add_facts(bench: Bench, facts: dict[str, str]) -> None:

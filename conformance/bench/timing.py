@@ -13,8 +13,10 @@ import numpy as np
 
 from distcheck.adapters.message import Message
 from distcheck.adapters.tf.collective_op import CollectiveOp
+from distcheck.conformance.bench.messages import Environment, TimeAllReduce, Timed
 from distcheck.conformance.processes import mpi
-from distcheck.conformance.processes.messages import Environment, TimeAllReduce, Timed
+from distcheck.conformance.processes.channel import Channel
+from distcheck.conformance.processes.messages import Done, Proceed
 from distcheck.reference.collectives import all_reduce, over_mpi
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.tuned import threads
@@ -27,6 +29,15 @@ _TURNS = 5
 _FEWEST_CALLS, _MOST_CALLS = 2, 400
 """In one turn."""
 _PERIOD = 8191  # A prime, so that no chunk or block looks like another.
+
+
+def serve(channel: Channel) -> None:
+    """The child's entry point. It waits after each message, so as not to time a busy machine."""
+    request = channel.receive(TimeAllReduce)
+    side = {OURS: ours, TENSORFLOW: tensorflow, MPI: processes}[request.side]
+    for message in side(request):
+        channel.ask(message, Proceed)
+    channel.ask(Done(), Proceed)
 
 
 def ours(request: TimeAllReduce) -> Iterator[Message]:

@@ -9,9 +9,8 @@ from distcheck.adapters.kernels import LIBRARIES
 from distcheck.adapters.subjects.capabilities import MODES
 from distcheck.conformance.cli import options
 from distcheck.conformance.config.configuration import Configuration
-from distcheck.conformance.kernels.per_rank import repro as of_kernels
-from distcheck.conformance.kernels.per_rank.cases import find
-from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
+from distcheck.conformance.kernels import cases as kernel_cases
+from distcheck.conformance.kernels import repro as of_kernels
 from distcheck.conformance.repro.script import script
 
 
@@ -25,11 +24,14 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    if arguments.subject in LIBRARIES or arguments.launcher:
-        kernel = KernelSubject.named(arguments.subject, arguments.launcher)
-        print(of_kernels.script(kernel, find(arguments.case)), end="")
-        return 0
     configuration = Configuration.read(arguments.checks)
+    clause = arguments.case.partition("[")[0]
+    is_of_kernels = clause in kernel_cases.catalogue().checks.keys() - {
+        *configuration.catalogue.checks
+    }
+    if is_of_kernels or arguments.subject in LIBRARIES or arguments.launcher:
+        print(of_kernels.script(arguments.subject, arguments.case, arguments.launcher), end="")
+        return 0
     subject = configuration.subject(arguments.subject, arguments.replicas, gpu=arguments.gpu)
     cases = {case.mode: case for case in configuration.catalogue.find(arguments.case)}
     mode = arguments.mode or next(iter(cases))

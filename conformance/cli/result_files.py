@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from distcheck.conformance.cli import options
 from distcheck.conformance.config import recording
-from distcheck.conformance.outputs import files
+from distcheck.conformance.outputs import files, suite
 from distcheck.conformance.outputs.saving import Output, Outputs
-from distcheck.conformance.outputs.suite import forms
 from distcheck.conformance.suite.catalogue import Catalogue
 from distcheck.reports.common.text import printable
 from distcheck.reports.suite.model import Run
@@ -36,18 +35,24 @@ def recorded(arguments: Namespace) -> list[Path]:
     return [record] if record and not files.is_stream(record) and record.exists() else []
 
 
-def outputs(
-    arguments: Namespace, catalogue: Catalogue, inputs: Sequence[str | Path]
-) -> Outputs[Run]:
+def forms(
+    arguments: Namespace, catalogue: Callable[[], Catalogue], *, by_default: bool = True
+) -> list[Output[Run]]:
+    """Those that are asked for. If none is, then `by_default` the result file and the report."""
     old = recorded(arguments)
 
     def record(run: Run) -> str:
-        return recording.updated(old[0] if old else None, run, catalogue)
+        return recording.updated(old[0] if old else None, run, catalogue())
 
     paths = arguments.json, arguments.html, arguments.markdown, arguments.junit
-    wanted = forms(*paths) if any(paths) else forms(JSON, HTML, None)
-    wanted.append(Output("Expectations", arguments.write_expect, record, needs_the_end=True))
-    kept = [*arguments.expect, *inputs]
+    wanted = suite.forms(JSON, HTML, None) if by_default and not any(paths) else suite.forms(*paths)
+    return [*wanted, Output("Expectations", arguments.write_expect, record, needs_the_end=True)]
+
+
+def outputs(
+    arguments: Namespace, wanted: list[Output[Run]], inputs: Sequence[str | Path]
+) -> Outputs[Run]:
+    old, kept = recorded(arguments), [*arguments.expect, *inputs]
     return Outputs(wanted, [file for file in kept if not (old and files.is_same(file, old[0]))])
 
 

@@ -64,7 +64,8 @@ def main(arguments: Namespace) -> int:
     configuration = Configuration.read(arguments.checks, expect)
     plan = _plan(arguments, configuration)
     inputs = [*arguments.checks, *configuration.files(list(plan))]
-    outputs = result_files.outputs(arguments, configuration.catalogue, inputs)
+    forms = result_files.forms(arguments, lambda: configuration.catalogue)
+    outputs = result_files.outputs(arguments, forms, inputs)
 
     console = Console(highlight=False)
     examinations: list[Examination[StrategyExaminee]] = []

@@ -1,1 +1,1 @@
-"""What `distcheck kernels` and `distcheck bench` run, each part in a child process."""
+"""The subjects of `distcheck kernels`, their cases, and the workers that execute those."""

@@ -1,134 +1,79 @@
-"""A kernel's cases, and the two sides of running them in a child process."""
+"""The clauses for kernels, and the catalogue that makes a case of each task."""
 
 from __future__ import annotations
 
-import traceback
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-import numpy as np
+from distcheck.adapters.errors import CannotRun
+from distcheck.adapters.subjects.capabilities import EAGER
+from distcheck.adapters.user_code.address import Address
+from distcheck.conformance.kernels import tasks
+from distcheck.conformance.kernels.tasks import COLLECTIVES, DTYPES, MOST_RANKS, OPS, Task
+from distcheck.conformance.suite.cases import Case, Check
+from distcheck.conformance.suite.catalogue import Catalogue
+from distcheck.conformance.suite.sources import Source
 
-from distcheck.adapters.errors import CannotRun, KernelFault, ProcessLost
-from distcheck.adapters.message import Message
-from distcheck.adapters.user_code import frames
-from distcheck.adapters.user_code.location import Location
-from distcheck.conformance.processes.messages import Checked, Heading, NextStep
-from distcheck.conformance.processes.remote_generator import RemoteGenerator
-from distcheck.reports.kernels.model import KernelResult
-
-COLLECTIVES = ("all_reduce", "reduce", "reduce_scatter", "broadcast", "all_gather", "all_to_all")
-OPS = ("sum", "mean", "prod", "min", "max")
-DTYPES = (
-    *("float16", "bfloat16", "float32", "float64", "longdouble"),
-    *("complex64", "complex128", "clongdouble"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-)
-
-_MOST_FRAMES = 4
-_MOST_ISOLATED_LOSSES = 3
-
-
-@dataclass(frozen=True)
-class KernelCase:
-    area: str
-    label: str
-    run: Callable[[], str | None]
-    """Raises KernelFault if the kernel is wrong. It may return a remark on one that is right."""
-    facets: dict[str, str] = field(default_factory=dict)
-    """What it has in common with other cases, such as its dtype."""
-    slowness: float = 1
-    """A factor on the timeout."""
+AREA = "kernel"
+_ON_SYMBOLS = {
+    "proof": "Each rank ends with each contribution that is due to it, exactly once.",
+    "algorithm": "Its schedule is right, adds in one order on all ranks, and costs what it states.",
+    "written": "Its schedule is still right once it has been written as an MSCCL file.",
+    "msccl": "The executors load the file, and every interleaving of its steps is right.",
+}
+_ON_ARRAYS = {
+    "ranks": "On any number of ranks, each gets its result, within the error bound.",
+    "sizes": "Arrays may be empty, shorter than the rank count, or large.",
+    "shapes": "Arrays may have any number of axes, and the result has the shape that is due.",
+    "layouts": "The result does not depend on how an array is laid out in memory.",
+    "dtypes": "Every digit of the dtype counts, and only a mean of integers may have another.",
+    "cancellation": "Large terms that cancel leave the sum within the error bound.",
+    "range": "Numbers near both ends of a float's normal range are kept.",
+    "non_finite": "NaN and infinity reach the result, whichever rank has them.",
+    "out": "The result goes into `out`, whatever that held and however it is laid out.",
+    "repeated": "A second call leaves the result of the first as it was.",
+}
+_SOURCE = Source(("distcheck's manual of kernels",))
 
 
-def perform(cases: Iterable[KernelCase], timeout: float) -> Iterator[Message]:
-    """In the child: announces each case, runs it, and says how it went."""
-    for case in cases:
-        result = KernelResult(case.area, case.label, "pass", case.facets)
-        yield NextStep(what=case.label, seconds=timeout * case.slowness, case=result)
-        try:
-            with np.errstate(all="ignore"):  # NaN and infinity are there on purpose.
-                result = replace(result, note=case.run() or "")
-        except KernelFault as fault:
-            result = replace(result, status="fail", evidence=fault.evidence)
-        yield Checked(result=result)
-
-
-def results(generator: RemoteGenerator) -> Iterator[KernelResult | str]:
-    """In the controller: yields any heading, then each result. A hang or a crash is the last.
-
-    That counts only if a new process has it in the same case, so the generator is then run again.
-    """
-    shown = 0
-    losses: list[_Loss] = []
-    while True:
-        for index, item in enumerate(_one_run(generator)):
-            if isinstance(item, _Loss):
-                break
-            if index >= shown:
-                shown += 1
-                yield item
-        else:
-            require_only_kills([(loss.where, loss.lost) for loss in losses])
-            return
-        if item.case and any(earlier.case == item.case for earlier in losses):
-            yield item.result(generator.output)
-            return
-        losses.append(item)
-        if len(losses) > _MOST_ISOLATED_LOSSES or not (item.case or item.lost.was_killed):
-            raise CannotRun("\n".join([f"{item.where}: {item.lost}", item.stack, generator.output]))
-
-
-@dataclass(frozen=True)
-class _Loss:
-    """A hang or a crash of the child, and the case that it was in, if any."""
-
-    lost: ProcessLost
-    case: KernelResult | None
-    where: str
+@dataclass(frozen=True, eq=False)
+class KernelCase(Case):
+    task: Task
 
     @property
-    def stack(self) -> str:
-        return _listed(frames.of_dump(self.lost.stacks))
-
-    def result(self, output: str) -> KernelResult:
-        assert self.case
-        evidence = {"Fault": str(self.lost), "At": self.stack, "Output": output}
-        return replace(
-            self.case, status="timeout" if self.lost.hung else "crash", evidence=evidence
-        )
+    def forerunners(self) -> list[Case]:
+        return []
 
 
-def require_only_kills(isolated: list[tuple[str, ProcessLost]]) -> None:
-    """Takes the losses that did not come back, each with where it was. They leave no verdict.
-
-    The exception is a kill from outside, which says nothing of the kernel.
-    """
-    for where, lost in isolated:
-        if not lost.was_killed:
-            raise CannotRun(f"{where}: {lost}. That did not come back in new processes")
-
-
-def _one_run(generator: RemoteGenerator) -> Iterator[KernelResult | str | _Loss]:
-    case, doing = None, "starting"
-    try:
-        for message in generator:
-            match message:
-                case Heading(text=text):
-                    yield text
-                case Checked(result=result):
-                    yield replace(result, evidence=result.evidence | {"Output": generator.output})
-                case NextStep(what=what, case=None):
-                    doing = what
-            case = message.case if isinstance(message, NextStep) else None
-    except ProcessLost as lost:
-        yield _Loss(lost, case, f"in {case.area}, {case.label}" if case else f"while {doing}")
+def catalogue(given: Iterable[Task] = ()) -> Catalogue:
+    """It has every clause, but only the cases of these tasks."""
+    checks = {
+        name: Check(f"{AREA}.{name}", text, _SOURCE, Address.of(catalogue), modes=(EAGER,))
+        for name, text in (_ON_SYMBOLS | _ON_ARRAYS).items()
+    }
+    cases: dict[str, list[Case]] = {name: [] for name in checks}
+    for task in dict.fromkeys(given):
+        cases[task.clause].append(KernelCase(checks[task.clause], task.parameters, EAGER, task))
+    for name, check in checks.items():
+        vars(check).update(cases=cases[name], all_cases=cases[name])
+    return Catalogue({check.clause: check for check in checks.values()}, is_partial=True)
 
 
-def raised(error: BaseException) -> KernelFault:
-    what = traceback.format_exception_only(error)[-1].strip()
-    outcome = f"raises {type(error).__name__}"
-    return KernelFault(f"it raised {what}", outcome, at=_listed(frames.of_error(error)))
-
-
-def _listed(stack: list[Location]) -> str:
-    return "\n".join(f"{f} in {f.function}" for f in frames.trail(stack)[-_MOST_FRAMES:])
+def find(case_id: str) -> KernelCase:
+    """An id says all that is needed to make its case again."""
+    given = dict(re.findall(r"(\w+)=(\w+)", case_id))
+    clause = case_id.partition("[")[0].removeprefix(f"{AREA}.")
+    collective, ranks, root = (given.get(name, "") for name in ("collective", "ranks", "root"))
+    pool: Iterable[Task] = []
+    if collective in (*COLLECTIVES, "permute") and ranks in map(str, range(1, MOST_RANKS + 1)):
+        if clause in _ON_SYMBOLS:
+            pool = [Task(clause, collective, int(ranks), int(root) if root.isdecimal() else None)]
+        elif given.get("dtype") in DTYPES:
+            ops = [op for op in OPS if op == given.get("op")]
+            pool = tasks.on_arrays(collective, [int(ranks)], [given["dtype"]], ops)
+    if not pool:
+        raise CannotRun(f"unknown case {case_id}: take its id from a report, with all parameters")
+    (case,) = catalogue(pool).find(case_id)
+    assert isinstance(case, KernelCase)
+    return case

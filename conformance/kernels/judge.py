@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distcheck.adapters.errors import KernelFault
-from distcheck.conformance.kernels.cases import raised
+from distcheck.conformance.kernels.faults import KernelFault, recorded
 from distcheck.conformance.kernels.samples import Sample, arrange
+from distcheck.conformance.kernels.tasks import REDUCTIONS
 from distcheck.reference.collectives import error_bound, exact, within
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reference.collectives.oracle import widen
 
-REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter")
 ALIKE = ("all_reduce", "all_gather", "broadcast")
 """Those that give every rank the same."""
-_MOST_SHOWN = 12
 _CHANGED = "changed input"
 
 
@@ -103,7 +102,7 @@ class Call:
         try:
             returned = self._invoke(values, given)
         except BaseException as error:
-            raise raised(error) from None
+            raise KernelFault.of(error) from error
         results = self._one_per_rank(returned)
         self._require_inputs_unchanged(values)
         return results
@@ -141,7 +140,9 @@ class Call:
                 )
             if (at := _first(~_same_bits(now, before))) is not None:
                 what = f"it changed the input of rank {rank}, at {list(at)}"
-                raise KernelFault(what, _CHANGED, before=str(before[at]), after=str(now[at]))
+                raise KernelFault(
+                    what, _CHANGED, expected=recorded(before[at]), got=recorded(now[at])
+                )
 
     def require_right(self, results: dict[int, Array]) -> None:
         for rank, got in results.items():
@@ -149,8 +150,12 @@ class Call:
         if self.kernel.collective in ALIKE and self.kernel.rank is None:
             for rank, got in results.items():
                 if (at := _first(~_same_bits(got, results[0]))) is not None:
-                    what = f"ranks 0 and {rank} are not bitwise equal, at {list(at)}"
-                    raise KernelFault(what, got=f"{results[0][at]!s} and {got[at]!s}")
+                    raise KernelFault(
+                        f"ranks 0 and {rank} are not bitwise equal, at {list(at)}",
+                        "ranks differ",
+                        expected=recorded(results[0][at]),
+                        got=recorded(got[at]),
+                    )
         others = {f"the input of rank {rank}": array for rank, array in enumerate(self.inputs)}
         for rank, got in results.items():
             for name, other in others.items():
@@ -161,8 +166,10 @@ class Call:
             others[f"the result of rank {rank}"] = got
 
     def _require_due(self, rank: int, got: Array) -> None:
-        due = self.due[rank]
-        for what in ("shape", "dtype"):
+        due, rounded = self.due[rank], self.rounded(rank)
+        if got.dtype.name != self.sample.dtype:
+            rounded = None
+        for what in ["shape"] if rounded else ["shape", "dtype"]:
             expected, found = getattr(due.value, what), getattr(got, what)
             if expected != found:
                 raise KernelFault(
@@ -171,25 +178,41 @@ class Call:
                     expected=str(expected),
                     got=str(found),
                 )
-        # Most elements of most results are the oracle's or close, and this finds them quickly.
-        wrong = np.asarray(got != due.value)
-        wrong[wrong] = ~within(got[wrong], due.value[wrong], due.bound[wrong])
+        if rounded:
+            wrong = np.asarray((got < rounded[0]) | (got > rounded[1]))
+        else:  # Most elements of most results are the oracle's, and this finds them quickly.
+            wrong = np.asarray(got != due.value)
+            wrong[wrong] = ~within(got[wrong], due.value[wrong], due.bound[wrong])
         if (at := _first(wrong)) is None:
             return
-        what = f"rank {rank} is wrong at {list(at)} ({wrong.sum():,} of {wrong.size:,} are wrong)"
-        bound = due.bound[at]
-        margin = f" ± {np.format_float_scientific(bound, 2)}" if bound else ""
-        terms = None if due.column is None else self.columns[:, due.column[at]]
-        symptom = (
-            "" if terms is None else _symptom(terms, self.sample.op, got[at], due.value[at], bound)
-        )
+        expected, bound = due.value[at], due.bound[at]
+        evidence: dict[str, Any] = {}
+        if due.column is not None:
+            terms = self.columns[:, due.column[at]]
+            evidence["inputs"] = {"replicas": list(map(recorded, terms))}
+            evidence["symptom"] = _symptom(terms, self.sample.op, got[at], expected, bound)
         raise KernelFault(
-            what,
-            "NaN is lost" if due.value[at] != due.value[at] else "wrong value",
-            inputs="" if terms is None else _listed(terms),
-            expected=f"{due.value[at]!s}{margin}",
-            got=f"{got[at]!s}{symptom}",
+            f"rank {rank} is wrong at {list(at)} ({wrong.sum():,} of {wrong.size:,} are wrong)",
+            "NaN is lost" if expected != expected else "wrong value",
+            expected=recorded(expected),
+            got=recorded(got[at]),
+            bound=min(float(bound), sys.float_info.max),
+            **evidence,
         )
+
+    def rounded(self, rank: int) -> tuple[Array, Array] | None:
+        """For a mean of integers, the least and the most that a result in their dtype may be.
+
+        It may be rounded either way. Where the sum itself is beyond the dtype, anything goes.
+        """
+        dtype, column = self.columns.dtype, self.due[rank].column
+        if column is None or self.sample.op != "mean" or dtype.kind not in "iu":
+            return None
+        limits, sums = np.iinfo(dtype), self.columns.astype(object).sum(0)
+        fits = (limits.min <= sums) & (sums <= limits.max)
+        least = np.where(fits, sums // self.sample.ranks, limits.min).astype(dtype)
+        most = np.where(fits, -(-sums // self.sample.ranks), limits.max).astype(dtype)
+        return np.asarray(least[column]), np.asarray(most[column])
 
 
 def judge(kernel: Kernel, sample: Sample) -> dict[int, Array]:
@@ -220,7 +243,7 @@ def judge_reuse(kernel: Kernel, sample: Sample) -> dict[int, Array]:
     try:
         first.require_right(results := first.make())
     except KernelFault as fault:
-        if kernel.rank is not None and "At" not in fault.evidence:  # It has not raised.
+        if kernel.rank is not None and not fault.raised:
             with contextlib.suppress(KernelFault):
                 second.make()  # The other ranks may be waiting in it.
         raise
@@ -236,6 +259,10 @@ def judge_reuse(kernel: Kernel, sample: Sample) -> dict[int, Array]:
     return results
 
 
+JUDGES = {"out": judge_out, "repeated": judge_reuse}
+"""Of the clauses that have one of their own."""
+
+
 def _same_bits(a: Array, b: Array) -> Array:
     """Compares by value and sign: a longdouble has padding, and one NaN is as good as another."""
     if a.dtype.kind in "iu":
@@ -249,10 +276,6 @@ def _first(mask: Array) -> tuple[int, ...] | None:
     return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape))) if mask.any() else None
 
 
-def _listed(terms: Sequence[Any] | Array) -> str:
-    return "  ".join(map(str, terms[:_MOST_SHOWN])) + "  ..." * (len(terms) > _MOST_SHOWN)
-
-
 def _symptom(terms: Array, op: str, got: Any, expected: Any, bound: Any) -> str:
     """Names the one rank, if there is one, whose loss or doubling explains a wrong sum or mean."""
     if op not in ("sum", "mean"):
@@ -260,7 +283,7 @@ def _symptom(terms: Array, op: str, got: Any, expected: Any, bound: Any) -> str:
     got, expected, terms = (widen(np.asarray(x)) * np.longdouble(1) for x in (got, expected, terms))
     shares = terms / len(terms) if op == "mean" else terms
     causes = [
-        f" (as if the contribution of rank {rank} were {fate})"
+        f"as if the contribution of rank {rank} were {fate}"
         for rank, share in enumerate(shares)
         for fate, sign in [("missing", -1), ("doubled", 1)]
         if np.isfinite(expected + share) and abs(got - (expected + sign * share)) <= 2 * bound

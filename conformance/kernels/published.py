@@ -8,9 +8,7 @@ from collections.abc import Collection
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.user_code.address import existing_file
 from distcheck.conformance.kernels import graphs
-from distcheck.conformance.kernels.symbols import counted
 from distcheck.reference.msccl import executors, proving, reading
-from distcheck.reference.msccl.program import CAUSES as CAUSES
 from distcheck.reference.msccl.program import Program
 from distcheck.reports.kernels.model import ScheduleFault, ScheduleFile
 
@@ -35,10 +33,11 @@ def check(path: str, allowed: Collection[str] = ()) -> ScheduleFile:
     remarks = []
     if verdict.depth and verdict.faults.keys() <= {"order"}:
         remarks.append(f"Its reduction depth is {verdict.depth}.")
-    if program.octal:
-        remarks.append(program.octal)
-    remarks += [*executors.remarks(program, verdict.lanes), executors.SCOPE]
-    return ScheduleFile(path, _summary(program), faults, remarks, graphs.draw(verdict))
+    remarks += [*program.remarks, *executors.remarks(program, verdict.lanes), executors.SCOPE]
+    graph = graphs.draw(verdict)
+    return ScheduleFile(
+        path, program.collective, program.ranks, _summary(program), faults, remarks, graph
+    )
 
 
 def _read(path: str) -> Program:
@@ -51,8 +50,9 @@ def _read(path: str) -> Program:
 
 def _summary(program: Program) -> str:
     places = sorted("in place" if in_place else "out of place" for in_place in program.placements)
+    ranks = "1 rank" if program.ranks == 1 else f"{program.ranks} ranks"
     steps = sum(len(block.steps) for block in program.blocks)
     return (
-        f"{program.collective} on {counted(program.ranks)}, {' and '.join(places)}, "
+        f"{program.collective} on {ranks}, {' and '.join(places)}, "
         f"with {len(program.blocks):,} thread blocks and {steps:,} steps"
     )

@@ -81,6 +81,8 @@ def _integers(random: Random, ranks: int, dtype: DType, op: str) -> Array:
     if op != "prod":
         most = info.max // ranks if op == "sum" else info.max
         numbers = random.integers(-most if info.min else 0, most, shape, dtype, endpoint=True)
+        if op == "mean":  # A kernel that keeps the dtype is judged where the sum fits it.
+            numbers[:, ::2] = numbers[:, ::2].astype(object) // (ranks + 1)
         if info.min:  # A kernel that starts from zero is wrong where all have one sign.
             numbers[:, -2], numbers[:, -1] = np.abs(numbers[:, -2]), -np.abs(numbers[:, -1])
         return numbers

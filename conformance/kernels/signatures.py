@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from distcheck.adapters.errors import CannotRun
-from distcheck.conformance.kernels.cases import OPS
+from distcheck.conformance.kernels.tasks import OPS
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -11,12 +11,14 @@ from __future__ import annotations
 from distcheck.adapters.message import Message
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.processes.sandbox.settings import Blocked, Sandbox
-from distcheck.reports.bench.model import Timing
-from distcheck.reports.kernels.model import KernelResult
 
 
 class Proceed(Message):
     """An empty answer, which tells the other process to continue."""
+
+
+class Done(Message):
+    """The last message of a conversation: there is no more work, or no more to report."""
 
 
 # Between the controller and the supervisor.
@@ -174,71 +176,3 @@ class FileChunk(Message):
     """The answer to `ReadFile`. A short chunk is the file's last."""
 
     data: str
-
-
-# To a child that works by itself, and reports as it goes.
-
-
-class CheckKernel(Message):
-    """A request to check collective kernels. An empty list puts no limit."""
-
-    kernel: Address | None = None
-    collective: str = ""
-    counts: list[int] = []
-    dtypes: list[str] = []
-    ops: list[str] = []
-    timeout: float
-
-
-class TimeAllReduce(Message):
-    """A request to time all-reduce at these sizes."""
-
-    ranks: int
-    sizes: list[int]
-    algorithms: list[str] = []
-
-
-class RunGenerator(Message):
-    """A request that a child run a generator, and send each message that it yields."""
-
-    function: Address
-    """A generator function that takes the request, and yields messages."""
-    request: CheckKernel | TimeAllReduce
-
-
-class NextStep(Message):
-    """An announcement of what a child does next, and of how long that may take."""
-
-    what: str
-    seconds: float
-    """How long the child may take over its next message."""
-    case: KernelResult | None = None
-    """The case that a hang or a crash would now belong to."""
-
-
-class Heading(Message):
-    """The title of the results that follow."""
-
-    text: str
-
-
-class Checked(Message):
-    """The result of one case of a kernel."""
-
-    result: KernelResult
-
-
-class Environment(Message):
-    """The versions and settings with which the timings are made."""
-
-    facts: dict[str, str]
-
-
-class Timed(Message):
-    """One timing of a benchmark."""
-
-    timing: Timing
-
-
-class Done(Message):
-    """The last message of a conversation: there is no more work, or no more to report."""

@@ -41,7 +41,7 @@ class KnownFailures:
 
     def apply(self, case: Case, result: Result) -> Result:
         """Returns `result`, as `known` or `unexpected-pass` where an expectation says so."""
-        note, notice = result.note, ""
+        note, notice = result.note, result.notice
         for expectation, on_pass in self._entries.get(case, []):
             if result.status == "pass" and on_pass == "notice":
                 notice = f"This release no longer has a known deviation: {expectation.reason}"

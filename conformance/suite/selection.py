@@ -52,7 +52,7 @@ def select(
 
     def choose(cases: list[Case]) -> list[Case]:
         cases = [case for case in cases if not modes or case.mode in modes]
-        return _matching(expression, cases) if expression.strip() else cases
+        return matching(expression, cases)
 
     if chosen := choose(offered(catalogue, expression, areas)):
         return chosen
@@ -80,8 +80,10 @@ def matcher(word: str) -> Callable[[Case], bool]:
     return lambda case: part in f"{case.id} {case.mode}".lower() or terms == case.terms
 
 
-def _matching(expression: str, pool: Iterable[Case]) -> list[Case]:
+def matching(expression: str, pool: Iterable[Case]) -> list[Case]:
     """As in pytest, an expression is words that are joined by and, or, not and brackets."""
+    if not expression.strip():
+        return list(pool)
     matchers: dict[str, Callable[[Case], bool]] = {}
 
     def numbered(word: str) -> str:

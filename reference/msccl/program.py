@@ -118,8 +118,8 @@ class Program:
     gpus: list[Gpu]
     refusal: str = ""
     """Why the executors would not read the file, though it is XML that makes sense."""
-    octal: str = ""
-    """A remark on the first number whose leading zero changes its value."""
+    remarks: list[str] = field(default_factory=list)
+    """What the executors make of the file that its author may not expect."""
 
     @property
     def ranks(self) -> int:
@@ -157,24 +157,10 @@ class Program:
         return Place(outer, start + place.offset)
 
 
-CAUSES = {
-    "format": "The executors' own parser reads the file, and finds every attribute that it needs.",
-    "bounds": "Every step stays inside its buffers.",
-    "channel": "Each connection has one thread block at each end, and their messages pair up.",
-    "dependency": "A row of nop steps with dependencies leads up to a step that has one too.",
-    "race": "If two steps use one chunk and one of them writes it, one waits for the other.",
-    "deadlock": "Every step comes to run, in every interleaving and in calls of every size.",
-    "unwritten": "No step reads a chunk before something is written there.",
-    "result": "Each output holds each contribution that is due once, and nothing else.",
-    "order": "All ranks add up a chunk in the same order.",
-}
-"""The causes of faults, each with what a right file does."""
-
-
 @dataclass(frozen=True)
 class Fault:
     cause: str
-    """A key of CAUSES."""
+    """Such as `race` or `deadlock`. The manual lists them."""
     text: str
     steps: tuple[tuple[Step, str], ...] = ()
     """Those to look at, each with its part in it."""

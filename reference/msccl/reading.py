@@ -55,7 +55,9 @@ class _Reader:
         self._depth = self._moved = 0
         self._gpus: dict[int, Gpu] = {}
         self._tags = syntax.opening_tags(data)
-        self._refusal = self._octal = ""
+        self._refusal = ""
+        self._remarks: dict[str, str] = {}
+        """The first of each kind."""
         self._given: dict[str, str] = {}
         """The attributes of the current element."""
         self._found: dict[str, str] = {}
@@ -96,10 +98,11 @@ class _Reader:
             raise ValueError(
                 f"{name} must be a whole number from {least} to {most:,}, not {text!r:.40}"
             )
-        if not self._octal and "x" not in text.lower() and int(text) != number:
-            self._octal = (
+        if "x" not in text.lower() and int(text) != number:
+            self._remarks.setdefault(
+                "octal",
                 f'RCCL and Azure\'s executor read {name}="{text.strip()}" in line {self.line} as '
-                f"{number}, since a leading zero makes a number octal."
+                f"{number}, since a leading zero makes a number octal.",
             )
         return number
 
@@ -124,17 +127,19 @@ class _Reader:
         self._depth -= 1
 
     def _algo(self) -> None:
-        # Microsoft's msccl-tools writes for an older executor, which differs in these two ways.
         in_place = self._number("inplace", 0, 1)
-        defaults = {"outofplace": str(1 - in_place), "minBytes": "0", "maxBytes": "0"}
-        if missing := [
-            f'{name}="{defaults[name]}"' for name in defaults if name not in self._given
-        ]:
-            self._refuse(f"it lacks attributes that they need, such as {' '.join(missing)}")
-            self._given = defaults | self._given
+        # Microsoft's msccl-tools writes for an older executor, which differs in these ways.
+        changes = {"outofplace": str(1 - in_place), "minBytes": "0", "maxBytes": "0"}
+        changes = {name: text for name, text in changes.items() if name not in self._given}
         if self._text("coll") == "reduce_scatter":
-            self._refuse('they spell the collective "reducescatter"')
-            self._given["coll"] = "reducescatter"
+            changes["coll"] = "reducescatter"
+        if changes:
+            self._given, self._found = self._given | changes, self._found | changes
+            wanted = " ".join(f'{name}="{text}"' for name, text in changes.items())
+            self._remarks["dialect"] = (
+                "It is written for the older microsoft/msccl. RCCL and Azure's executor refuse it "
+                f"until line {self.line} has {wanted}."
+            )
         self._ranks = self._number("ngpus", 1, MOST_RANKS)
         self._program = program = Program(
             collective=COLLECTIVES[self._choice("coll", COLLECTIVES)],
@@ -201,5 +206,5 @@ class _Reader:
                     raise ValueError(f"line {block.line}: gpu {rank} has {what}")
             self._program.gpus.append(gpu)
         self._next_tag()  # The parser also reads what follows the last step.
-        self._program.refusal, self._program.octal = self._refusal, self._octal
+        self._program.refusal, self._program.remarks = self._refusal, [*self._remarks.values()]
         return self._program

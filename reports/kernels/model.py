@@ -1,24 +1,10 @@
-"""What `distcheck kernels` found."""
+"""What `distcheck kernels` found in an MSCCL file."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from distcheck.reports.kernels.graph import Graph
-
-Evidence = dict[str, str]
-"""Labelled lines."""
-
-
-@dataclass(frozen=True)
-class KernelResult:
-    area: str
-    label: str
-    status: str
-    """`pass`, `fail`, `crash` or `timeout`."""
-    facets: dict[str, str] = field(default_factory=dict)
-    evidence: Evidence = field(default_factory=dict)
-    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +28,8 @@ class ScheduleFile:
     """The verdict on an MSCCL file."""
 
     path: str
+    collective: str
+    ranks: int
     summary: str
     faults: list[ScheduleFault]
     remarks: list[str]

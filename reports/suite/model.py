@@ -103,7 +103,8 @@ class Result(_Model):
     """The deviation of TensorFlow that has this failure's outcome. It excuses nothing."""
     note: str = ""
     notice: str = ""
-    """News that fails nothing: a shipped expectation that a newer release has made stale."""
+    """News that fails nothing: a remark on a right kernel, or a shipped expectation that a
+    newer release has made stale."""
     repro: str = ""
     """A shell command that prints a standalone script for this case."""
 
@@ -129,8 +130,9 @@ class SubjectInfo(_Model):
 
     @property
     def size(self) -> str:
-        count = f"{self.replicas} {'rank' if self.kind == 'kernel' else 'replica'}"
-        return "up to " * (self.kind == "kernel") + count + "s" * (self.replicas != 1)
+        unit = "rank" if self.kind in ("kernel", "msccl") else "replica"
+        count = f"1 {unit}" if self.replicas == 1 else f"{self.replicas} {unit}s"
+        return f"up to {count}" if self.kind == "kernel" else count
 
 
 class Run(_Model):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from distcheck.reports.common.text import printable, table
+from distcheck.reports.suite import kernel_causes
 from distcheck.reports.suite.causes import BrokenClause, causes, notices
 from distcheck.reports.suite.model import (
+    BROKEN,
     FAILING,
     Clause,
     Difference,
-    KnownDeviation,
     Result,
     Run,
     Status,
@@ -26,6 +29,10 @@ from distcheck.reports.suite.values import show, show_pair
 _STYLES: dict[Status, str] = {"pass": "green", "known": "yellow", "unsupported": "dim"}
 _MAX_VALUE = 600
 _MAX_DIFFERENCES = 3
+_IN_EVERY_CASE = (
+    "It raises in every case. If it takes the array of one rank, it needs --launcher. If it is "
+    "another collective, give --collective."
+)
 
 
 def heading(result: Result) -> str:
@@ -47,15 +54,15 @@ def explain(result: Result, clause: Clause | None) -> str:
         rows.append(("At", "\n".join(result.raised.frames)))
     rows += [("Reason", result.reason), ("Note", result.note)]
     if result.same_as:
-        rows.append(("Accept", _expectation(result.same_as)))
+        rows.append(("Accept", _expectation(result.same_as.model_dump())))
     rows += [("Stacks", result.stacks), ("Log", result.log), ("Repro", result.repro)]
     return "\n".join([heading(result), *table(rows)])
 
 
-def _expectation(deviation: KnownDeviation) -> str:
-    """The entry of an expectation file that accepts this deviation, and no other wrong answer."""
+def _expectation(entry: dict[str, Any]) -> str:
+    """The entry of an expectation file that accepts one wrong answer, and no other."""
     keys = ("cases", "modes", "outcomes", "reason")
-    fields = {key: value for key in keys if (value := getattr(deviation, key))}
+    fields = {key: value for key in keys if (value := entry.get(key))}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
     return "\n".join(["[[known]]", *lines, "strict = false"])
 
@@ -89,10 +96,22 @@ def counts(results: list[Result]) -> Text:
 
 
 def print_report(run: Run, console: Console, *, verbose: bool = False) -> None:
-    """Prints failures, the broken clauses and the missing hooks, then totals and the verdict.
+    print_failures(run, console, verbose=verbose)
+    print_totals(run, console)
 
-    Unless `verbose`, one failure stands for a clause's, and one for all that lack a hook.
+
+def print_failures(run: Run, console: Console, *, verbose: bool = False) -> None:
+    """Prints failures, and then the broken clauses and the missing hooks.
+
+    Unless `verbose`, one failure stands for a clause's, and one for all that lack a hook. Those
+    of a kernel are grouped by their cause.
     """
+    if not verbose:
+        kernels = [name for name, info in run.subjects.items() if info.kind == "kernel"]
+        for name in kernels:
+            _print_kernel_causes([r for r in run.results if r.subject == name], run, console)
+        others = [r for r in run.results if r.subject not in kernels or r.status not in BROKEN]
+        run = run.model_copy(update={"results": others})
     found = causes(run)
     hooks = missing_hooks(found)
     if verbose:
@@ -102,9 +121,7 @@ def print_report(run: Run, console: Console, *, verbose: bool = False) -> None:
         shown = [of_a_subject[0].failures[0] for of_a_subject in hooks.values()]
         shown += [result for cause in found for result in _examples(cause)]
     for result in shown:
-        text = Text(explain(result, run.clauses.get(result.clause)))
-        text.stylize(_STYLES.get(result.status, "bold red"), 0, len(result.status))
-        console.print(Text("\n") + text, soft_wrap=True)
+        _print_explained(result, run, console)
 
     listed = [cause for cause in found if not all(map(lacks_a_hook, cause.failures))]
     if listed:
@@ -114,6 +131,40 @@ def print_report(run: Run, console: Console, *, verbose: bool = False) -> None:
     for name, of_a_subject in hooks.items():
         print_hooks(name, of_a_subject, console)
 
+
+def _print_explained(
+    result: Result, run: Run, console: Console, more: Sequence[tuple[str, str]] = ()
+) -> None:
+    text = Text("\n".join([explain(result, run.clauses.get(result.clause)), *table(more)]))
+    text.stylize(_STYLES.get(result.status, "bold red"), 0, len(result.status))
+    console.print(Text("\n") + text, soft_wrap=True)
+
+
+def _print_kernel_causes(results: list[Result], run: Run, console: Console) -> None:
+    """One failure stands for each cause. Refusals come last, since they may be on purpose."""
+    refusals, groups = kernel_causes.grouped(results)
+    for failures in groups:
+        first, rows = failures[0], []
+        if len(failures) > 1:
+            conditions = kernel_causes.conditions(failures, results)
+            rows.append(("Alike", " ".join([f"{len(failures):,} in all.", *conditions])))
+        entry = {"cases": kernel_causes.patterns(failures), "outcomes": [first.outcome]}
+        if first.raised and len(failures) == len([r for r in results if r.status != "unsupported"]):
+            rows.append(("Hint", _IN_EVERY_CASE))
+        else:
+            rows.append(("Accept", _expectation({**entry, "reason": "Say why."})))
+        _print_explained(first, run, console, rows)
+    for refusal in refusals:
+        values = f"{refusal.parameter} = {', '.join(refusal.refused)}"
+        rows = [
+            ("Alike", f"{len(refusal.failures):,} in all. It raises in every case with {values}."),
+            ("Hint", f"If that is on purpose, give {refusal.option}"),
+        ]
+        _print_explained(refusal.failures[0], run, console, rows)
+
+
+def print_totals(run: Run, console: Console) -> None:
+    """Prints the notices, each subject's totals, and the verdict."""
     for notice, cases in notices(run.results).items():
         more = f" and {len(cases) - 1} more" * (len(cases) > 1)
         line = f"\nNotice: {cases[0].check}{more} on {cases[0].subject}. {notice}"

@@ -15,8 +15,8 @@ from helpers import ROOT
 from ml_dtypes import bfloat16
 
 from distcheck.conformance.checks.support.samples import numpy_dtype
-from distcheck.conformance.kernels.cases import DTYPES, OPS
 from distcheck.conformance.kernels.samples import LAYOUTS, Sample, arrange
+from distcheck.conformance.kernels.tasks import DTYPES, OPS
 from distcheck.reference import collectives as c
 from distcheck.reference.collectives.tuned import blocks, threads
 

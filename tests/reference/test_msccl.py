@@ -11,7 +11,7 @@ from msccl_files import OWN_FIRST, SWAP, faults, pair, read, xml
 from distcheck.reference.collectives import ALGORITHMS, schedule_for
 from distcheck.reference.msccl import executors, loading, proving, races, reading, writing
 from distcheck.reference.msccl.pieces import Pieces
-from distcheck.reference.msccl.program import CAUSES, COLLECTIVES, Place
+from distcheck.reference.msccl.program import COLLECTIVES, Place
 
 OUT = {"inplace": 0, "outofplace": 1}
 BOTH = {"inplace": 1, "outofplace": 1}
@@ -114,7 +114,6 @@ def test_a_right_file_is_proven(name):
 def test_a_fault_has_its_cause_and_no_other(text, cause, explanation):
     found = faults(text)
     assert list(found) == [cause]
-    assert cause in CAUSES
     assert re.search(explanation, found[cause])
 
 
@@ -277,7 +276,6 @@ def test_a_byte_order_mark_is_wrong_and_hides_no_other_fault(encoding):
         ('cnt="1"', 'cnt ="1"', "line 4: they read cnt as ''"),
         ('cnt="1"', 'cnt="&#49;"', "line 4: they read cnt as '&#49;'"),
         (" cnt=", " " * 8 + "cnt=", "line 4: they miss hasdep"),
-        (' minBytes="0"', "", 'such as minBytes="0"'),
         ('minBytes="0" maxBytes="0"', 'minBytes="9" maxBytes="8"', "for no call"),
     ],
 )
@@ -287,9 +285,11 @@ def test_xml_that_the_executors_do_not_read_is_wrong(old, new, explanation):
     assert re.search(explanation, found["format"])
 
 
-def test_the_older_spelling_of_reduce_scatter_is_wrong():
+def test_a_file_for_the_older_executor_is_proven_and_told_what_the_others_need():
     text = RIGHT["scatter in place"].replace("reducescatter", "reduce_scatter")
-    assert list(faults(text)) == ["format"]
+    text = text.replace(' outofplace="0"', "")
+    assert not faults(text)
+    assert 'has outofplace="0" coll="reducescatter"' in read(text).remarks[0]
 
 
 @pytest.mark.parametrize(
@@ -311,7 +311,7 @@ def test_xml_that_the_executors_read_is_proven(old, new):
 def test_a_leading_zero_makes_a_number_octal():
     text = pair("P P 0: s i0; r >s8; re s010>i0")
     assert faults(text) == {}
-    assert 'srcoff="010" in line 6 as 8' in read(text).octal
+    assert 'srcoff="010" in line 6 as 8' in read(text).remarks[0]
     assert "scratch[8]" in faults(text.replace('dstoff="8"', 'dstoff="10"'))["unwritten"]
 
 

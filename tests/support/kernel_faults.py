@@ -36,6 +36,35 @@ def right_schedule(count):
     return Schedule(count, 1, [up, [Send(0, r, 0) for r in np.arange(1, count)]])
 
 
+def _in_the_dtype(values, op, divide):
+    """A mean of integers that keeps their dtype."""
+    if op == "mean" and values[0].dtype.kind in "iu":
+        return copies(np.asarray(divide(values), values[0].dtype), values)
+    return all_reduce(values, op)
+
+
+def right_rounds_down(values, op):
+    return _in_the_dtype(values, op, lambda parts: all_reduce(parts)[0] // len(parts))
+
+
+def right_truncates(values, op):
+    def divide(parts):
+        total = all_reduce(parts)[0]
+        return (total - np.fmod(total, len(parts))) // len(parts)
+
+    return _in_the_dtype(values, op, divide)
+
+
+def divides_each_term(values, op):
+    return _in_the_dtype(values, op, lambda parts: sum(x // len(parts) for x in parts))
+
+
+def refuses_dtypes_and_hides_nan(values, op):
+    if values[0].dtype.name not in ("float16", "float32", "float64"):
+        raise TypeError(f"no kernel for {values[0].dtype}")
+    return hides_nan(values, op)
+
+
 right_object = ring.all_reduce(5)
 
 

@@ -1,23 +1,21 @@
-"""`distcheck kernels`: its options, and which of its three forms they ask for."""
+"""`distcheck kernels`: its options, and which of them go together."""
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 
-from distcheck.adapters.errors import CannotRun, suggest
+from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.kernels import LIBRARIES
 from distcheck.conformance.cli import options, result_files
-from distcheck.conformance.cli.kernels import functions, msccl, per_rank
+from distcheck.conformance.cli.kernels import writing
+from distcheck.conformance.cli.kernels.examining import KernelRun
 from distcheck.conformance.config.numbers import SECONDS, number
-from distcheck.conformance.kernels.cases import COLLECTIVES, DTYPES, OPS
-from distcheck.reference.collectives import ALGORITHMS
+from distcheck.conformance.kernels.subjects import is_msccl, require_a_known_form
+from distcheck.conformance.kernels.tasks import COLLECTIVES, DTYPES, MOST_RANKS, OPS
 
-_COUNT = number(int, 1, 1024)
-_LIMITS = {"collective", "ranks", "dtype", "op"}
-_FILES = {"expect", "write_expect", "json", "html", "junit", "markdown"}
-_OPTIONS = _LIMITS | _FILES | {"launcher", "k", "allow", "xml"}
+_COUNT = number(int, 1, MOST_RANKS)
+_MOST_PROCESSES = 64
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -28,7 +26,10 @@ def add_options(parser: ArgumentParser) -> None:
     )
     parser.epilog = "Exit codes: 0 correct, 1 wrong, 2 could not run."
     add = parser.add_argument
-    text = f"FILE.xml, FILE:NAME, MODULE:NAME, {', '.join(LIBRARIES)} (default: the built-ins)"
+    text = (
+        f"FILE.xml, FILE:NAME, MODULE:NAME, {', '.join(LIBRARIES)}, or a built-in algorithm "
+        "(default: all built-ins)"
+    )
     add("kernels", nargs="*", metavar="KERNEL", help=text)
     text = f"what it computes: {', '.join(COLLECTIVES)} (default: all_reduce)"
     add("--collective", choices=COLLECTIVES, metavar="NAME", help=text)
@@ -47,7 +48,7 @@ def add_options(parser: ArgumentParser) -> None:
     text = "seconds for a small case; large ones get more (default: 20)"
     add("--timeout", type=SECONDS, default=20.0, metavar="S", help=text)
     options.launcher(parser)
-    add("-k", default="", metavar="EXPR", help="with processes, choose cases by parts of their ids")
+    add("-k", default="", metavar="EXPR", help="choose cases by parts of their ids")
     add("--allow", choices=["order"], help="let the ranks of an MSCCL file add in different orders")
     options.file(
         parser, "--xml", "write the built-in algorithm KERNEL as an MSCCL file, and prove that"
@@ -84,36 +85,28 @@ def main(arguments: Namespace) -> int:
         list(dict.fromkeys(x)) for x in (arguments.dtype, arguments.op)
     )
     if arguments.xml:
-        _allow_only(arguments, {"xml", "html", "collective", "ranks"}, "with --xml")
-        return msccl.write(arguments)
-    if any(name.lower().endswith(".xml") for name in names):
-        _allow_only(arguments, {"html", "allow"}, "for an MSCCL file")
-        return msccl.prove(arguments)
+        _refuse(arguments, ["dtype", "op", "launcher", "allow"], "with --xml")
+        writing.write(arguments)
+        arguments.kernels = [str(arguments.xml)]
+        return KernelRun(arguments, has_processes=False).main()
     for name in names:
-        _require_a_known_form(name)
-    if names and (arguments.launcher or LIBRARIES.keys() >= set(names)):
-        _allow_only(arguments, _OPTIONS - {"allow", "xml"}, "for a kernel with processes")
-        return per_rank.main(arguments)
-    _allow_only(arguments, _LIMITS, "for kernels in one process" if names else "for the built-ins")
-    if len(names) > 1:
-        raise CannotRun("without --launcher, give one function at a time")
-    return functions.main(arguments)
+        require_a_known_form(name)
+    if not any(map(is_msccl, names)):
+        _refuse(arguments, ["allow"], "without an MSCCL file")
+    elif all(map(is_msccl, names)):
+        _refuse(arguments, ["collective", "ranks", "dtype", "op", "launcher"], "for an MSCCL file")
+    if not names:
+        _refuse(arguments, ["launcher"], "for the built-ins")
+    counts, launcher = arguments.ranks, arguments.launcher
+    has_processes = bool(launcher) or not LIBRARIES.keys().isdisjoint(names)
+    if has_processes and max(counts, default=0) > _MOST_PROCESSES:
+        raise CannotRun(f"with a process for each, at most {_MOST_PROCESSES} ranks are started")
+    if launcher and "{n}" not in launcher and len(counts) != 1:
+        raise CannotRun("write {n} in the launcher for the number of ranks, or give it as --ranks")
+    return KernelRun(arguments, has_processes=has_processes).main()
 
 
-def _allow_only(arguments: Namespace, allowed: set[str], where: str) -> None:
-    for name in sorted(_OPTIONS - allowed):
+def _refuse(arguments: Namespace, names: Sequence[str], where: str) -> None:
+    for name in names:
         if getattr(arguments, name):
-            flag = "-k" if name == "k" else f"--{name.replace('_', '-')}"
-            raise CannotRun(f"{flag} has no meaning {where}")
-
-
-def _require_a_known_form(name: str) -> None:
-    if name in ALGORITHMS:
-        raise CannotRun(
-            f"to write an algorithm: distcheck kernels {name} --ranks 4 --xml {name}.xml"
-        )
-    if ":" not in name and name not in LIBRARIES:
-        raise CannotRun(
-            f"{shlex.quote(name)} is not of the form FILE.py:NAME, MODULE:NAME or FILE.xml, "
-            f"nor one of {', '.join(LIBRARIES)}.{suggest(name, LIBRARIES)}"
-        )
+            raise CannotRun(f"--{name} has no meaning {where}")

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from distcheck.conformance.bench import gallery, timing
+from distcheck.conformance.bench.messages import TimeAllReduce, Timed
 from distcheck.conformance.processes import mpi
-from distcheck.conformance.processes.messages import TimeAllReduce, Timed
 from distcheck.reference.collectives import ALGORITHMS, schedule_for
 from distcheck.reports.bench import page as bench_html
 from distcheck.reports.bench.model import Bench, Timing
@@ -132,6 +132,14 @@ def test_bad_options_are_refused_before_any_timing(distcheck, option, value, mes
     done = distcheck("bench", option, value)
     assert (done.code, done.out) == (2, "")
     assert message in done.err
+
+
+@pytest.mark.thorough
+def test_a_launcher_that_fails_is_named_with_what_it_printed(distcheck):
+    launcher = "sh -c 'echo no slots for {n} >&2; exit 3'"
+    done = distcheck("bench", "--ranks", 2, "--max-size", "1KiB", "--launcher", launcher)
+    assert done.code == 2
+    assert "while timing sh -c" in done.err and "no slots for 2" in done.err
 
 
 @pytest.mark.browser

@@ -8,8 +8,8 @@ import pytest
 
 from distcheck.adapters.kernels import LIBRARIES
 from distcheck.conformance.config import libraries
-from distcheck.conformance.kernels.per_rank import cases, repro
-from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
+from distcheck.conformance.kernels import cases, repro, tasks
+from distcheck.conformance.kernels.subjects import KernelSubject
 
 
 @pytest.fixture(params=LIBRARIES)
@@ -20,7 +20,7 @@ def name(request):
 
 
 def test_every_pattern_of_a_record_names_a_case():
-    catalogue = cases.catalogue(cases.COLLECTIVES, [2])
+    catalogue = cases.catalogue(t for name in tasks.COLLECTIVES for t in tasks.on_arrays(name, [2]))
     for entry in [*libraries.records("lacks"), *libraries.records("known")]:
         assert all(entry.covered(catalogue, [pattern]) for pattern in entry.cases), entry
 

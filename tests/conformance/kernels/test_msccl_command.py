@@ -1,5 +1,8 @@
 """`distcheck kernels FILE.xml`, and its page."""
 
+import shlex
+import sys
+
 import pytest
 from helpers import refused
 from msccl_files import OWN_FIRST, SWAP, pair
@@ -30,6 +33,19 @@ def test_a_file_that_cannot_be_read_costs_the_others_nothing(distcheck):
     assert "Proven for every interleaving" in done.out
 
 
+def test_a_file_has_results_expectations_and_a_repro(distcheck, execute, tmp_path):
+    files = "order.xml", "right.xml"
+    done = distcheck("kernels", *files, "--json", "distcheck-results.json", "--write-expect", "k")
+    wrong, right = done.run["results"]
+    assert (done.code, wrong["outcome"], right["status"]) == (1, "order", "pass")
+    assert distcheck("kernels", *files, "--expect", "k").code == 0
+    (tmp_path / "repro.py").write_text(distcheck(*shlex.split(wrong["repro"])[1:]).out)
+    repeated = execute(sys.executable, "repro.py")
+    assert (repeated.code, "FAIL order" in repeated.out) == (1, True)
+    (tmp_path / "order.xml").write_text((tmp_path / "<b>race.xml").read_text())
+    assert distcheck("kernels", *files, "--expect", "k").code == 1
+
+
 def test_an_algorithm_is_written_and_proven(distcheck, tmp_path):
     done = distcheck(
         "kernels", "bruck", "--ranks", 5, "--collective", "all_gather", "--xml", "b.xml"
@@ -47,7 +63,8 @@ def test_an_algorithm_is_written_and_proven(distcheck, tmp_path):
         ("right.xml --html right.xml", "right.xml"),
         ("ring --xml r.xml", "needs --ranks"),
         ("ring --ranks 2 --collective reduce --xml r.xml", "and not reduce"),
-        ("ring", "to write an algorithm"),
+        ("ring --allow order", "--allow has no meaning without an MSCCL file"),
+        ("right.xml -k nothing", "no case matches"),
         ("toch", "Did you mean torch?"),
     ],
 )

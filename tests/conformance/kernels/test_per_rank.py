@@ -9,9 +9,6 @@ import psutil
 import pytest
 from helpers import ROOT, SUPPORT, refused
 
-from distcheck.conformance.kernels import arrays
-from distcheck.conformance.kernels.cases import COLLECTIVES, DTYPES, OPS
-from distcheck.conformance.kernels.per_rank import cases
 from distcheck.conformance.processes import mpi
 
 pytestmark = pytest.mark.skipif(bool(mpi.lacking()), reason=mpi.lacking())
@@ -31,13 +28,6 @@ def check(distcheck):
 
 def having(done, status):
     return [result for result in done.run["results"] if result["status"] == status]
-
-
-def test_the_inputs_are_those_of_a_kernel_in_one_process_and_an_id_leads_back_to_its_case():
-    ours = {(case.area, case.sample) for case in cases.catalogue(["all_reduce"]).cases}
-    assert ours == set(arrays.samples("all_reduce", OPS, DTYPES, cases.RANKS))
-    for case in cases.catalogue(COLLECTIVES).cases[::97]:
-        assert cases.find(case.id).sample == case.sample
 
 
 def test_the_example_does_what_it_says(check):

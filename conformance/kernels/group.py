@@ -1,4 +1,4 @@
-"""The processes of one rank count, which take each case together."""
+"""The processes of a kernel, which take each case together."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from distcheck.adapters.errors import CannotRun, ProcessLost
 from distcheck.adapters.subjects.ranks import RANK_VARIABLES
-from distcheck.conformance.kernels.per_rank import rank
-from distcheck.conformance.kernels.per_rank.cases import RankCase
-from distcheck.conformance.kernels.per_rank.messages import Join, Joined, Tried, TrySample
-from distcheck.conformance.kernels.per_rank.subjects import KernelSubject
+from distcheck.conformance.kernels import worker
+from distcheck.conformance.kernels.messages import KernelLoaded, LoadKernel, Tried, TryTask
+from distcheck.conformance.kernels.subjects import KernelSubject
+from distcheck.conformance.kernels.tasks import Task
+from distcheck.conformance.processes import mpi
 from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import STARTUP_SECONDS, Child, Children
 from distcheck.conformance.processes.messages import Done, FindPorts, Ports, Rank
@@ -32,36 +33,36 @@ class KernelAttempt:
 
     @property
     def has_raised(self) -> bool:
-        return any(answer.has_raised for answer in self.answers.values())
+        return any(answer.raised for answer in self.answers.values())
 
 
 class KernelGroup:
-    """The processes of a kernel for one rank count."""
+    """One process for each rank, or one for all."""
 
-    def __init__(
-        self, supervisor: Supervisor, subject: KernelSubject, collectives: list[str], count: int
-    ) -> None:
-        self.count, self._children = count, Children(supervisor, rank.serve)
+    def __init__(self, supervisor: Supervisor, subject: KernelSubject, count: int) -> None:
+        self.count, self._children = count, Children(supervisor, worker.serve)
         self._is_launched, self._is_idle = bool(subject.launcher), False
         try:
-            self._ranks = self._start(subject, subject.launch_command(count, supervisor.folder))
+            self._ranks = self._start(subject, supervisor)
             ports = supervisor.ask(FindPorts(count=count), Ports).numbers
             for number, child in enumerate(self._ranks):
                 child.name = f"rank {number}"
-                child.channel.send(
-                    Join(address=subject.address, collectives=collectives, rank=number, ports=ports)
-                )
-            self.joined = self._children.receive_from_each(self._ranks, Joined, STARTUP_SECONDS)[0]
+                child.channel.send(LoadKernel(subject=subject, rank=number, ports=ports))
+            loaded = self._children.receive_from_each(self._ranks, KernelLoaded, STARTUP_SECONDS)
+            self.about = loaded[0]
             self._is_idle = True
         except ProcessLost as lost:
             details = f"{lost}\n{lost.stacks}\n{self._children.log()}"
             self.close()
-            raise CannotRun(f"{count} ranks of {subject.name} did not start: {details}") from lost
+            raise CannotRun(f"{subject.name} did not start: {details}") from lost
         except BaseException:
             self.close()
             raise
 
-    def _start(self, subject: KernelSubject, launcher: list[str]) -> list[Child]:
+    def _start(self, subject: KernelSubject, supervisor: Supervisor) -> list[Child]:
+        launcher = []
+        if subject.launcher:
+            launcher = mpi.launcher(self.count, supervisor.folder, subject.launcher)
         children = self._children.start(self.count, launcher)
         told = [
             said.index for said in self._children.receive_from_each(children, Rank, STARTUP_SECONDS)
@@ -75,18 +76,16 @@ class KernelGroup:
             )
         return [children[told.index(number)] for number in range(self.count)]
 
-    def attempt(self, case: RankCase, timeout: float) -> KernelAttempt:
+    def attempt(self, task: Task, timeout: float) -> KernelAttempt:
         attempt, deadline, self._is_idle = KernelAttempt(), Deadline(timeout), False
         log_start, start = self._children.log_size(), time.monotonic()
         for child in self._ranks:
-            child.channel.send(
-                TrySample(collective=case.collective, area=case.area, sample=case.sample)
-            )
+            child.channel.send(TryTask(task=task))
         try:
             while waiting := [c for i, c in enumerate(self._ranks) if i not in attempt.answers]:
                 child, answer = self._children.receive_from_any(waiting, Tried, deadline)
                 attempt.answers[self._ranks.index(child)] = answer
-                deadline = Deadline(_GRACE_SECONDS) if answer.has_raised else deadline
+                deadline = Deadline(_GRACE_SECONDS) if answer.raised else deadline
             self._is_idle = True
         except ProcessLost as lost:
             attempt.lost = lost

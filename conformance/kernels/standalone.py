@@ -55,9 +55,12 @@ def array(numbers: list[str], dtype: str, shape: tuple[int, ...]) -> Any:
     return np.array(numbers, dtype.replace("bfloat16", "float32")).astype(dtype).reshape(shape)
 
 
-def conclude(rank: int, got: Any, expected: Any, bound: Any) -> None:
+def conclude(rank: int, got: Any, expected: Any, bound: Any, *rounded: Any) -> None:
+    """`rounded` is the least and the most that a mean of integers may be in their own dtype."""
     is_right = (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    if is_right:
+    if rounded and (got.shape, got.dtype) == (expected.shape, rounded[0].dtype):
+        is_right = ((rounded[0] <= got) & (got <= rounded[1])).all()
+    elif is_right:
         with np.errstate(all="ignore"):
             close = (got == expected) | (got != got) & (expected != expected)
             if expected.dtype.kind not in "iu":
