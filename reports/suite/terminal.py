@@ -135,7 +135,7 @@ def print_failures(run: Run, console: Console, *, verbose: bool = False) -> None
 def _print_explained(
     result: Result, run: Run, console: Console, more: Sequence[tuple[str, str]] = ()
 ) -> None:
-    text = Text("\n".join([explain(result, run.clauses.get(result.clause)), *table(more)]))
+    text = Text("\n".join([explain(result, run.clauses.get(result.clause)), *table([*more])]))
     text.stylize(_STYLES.get(result.status, "bold red"), 0, len(result.status))
     console.print(Text("\n") + text, soft_wrap=True)
 
