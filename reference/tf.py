@@ -29,6 +29,7 @@ from distcheck.reference.tensor.core import (
 from distcheck.reference.tensor.ops import (
     cast,
     concat,
+    cond,
     constant,
     function,
     gather,
@@ -44,6 +45,7 @@ from distcheck.reference.tensor.ops import (
     shape,
     square,
     stack,
+    while_loop,
     zeros,
 )
 from distcheck.reference.tensor.tape import GradientTape, custom_gradient, gradients, recompute_grad
@@ -73,6 +75,7 @@ __all__ = [
     "cast",
     "compat",
     "concat",
+    "cond",
     "constant",
     "convert_to_tensor",
     "custom_gradient",
@@ -105,6 +108,7 @@ __all__ = [
     "summary",
     "train",
     "variable_creator_scope",
+    "while_loop",
     "zeros",
 ]  # fmt: skip
 

@@ -209,6 +209,25 @@ def variable_scope(t: Trial) -> None:
 
 
 @check(
+    "caller.merge_variable_scope",
+    convention("tf.compat.v1.variable_scope, ReplicaContext.merge_call"),
+    after=["caller.variable_scope", "merge_call.once"],
+    needs={TENSORFLOW, MERGE_CALL},
+    modes=(EAGER, GRAPH),
+)
+def merge_variable_scope(t: Trial) -> None:
+    """A merge function runs in the variable scope from which `merge_call` was called."""
+    v1, seen = t.tf.compat.v1, []
+
+    def step() -> None:
+        with v1.variable_scope("optimizer"):
+            t.context.merge_call(lambda _: seen.append(v1.get_variable_scope().name))
+
+    t.run(step)
+    t.expect(seen, ["optimizer"], "the variable scope")
+
+
+@check(
     "caller.creator_stack",
     tested(
         "tf.variable_creator_scope, Strategy.run",

@@ -27,6 +27,16 @@ def get_static_value(tensor: Any) -> Any:
     return convert_to_tensor(tensor).numpy()
 
 
+def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    return true_fn() if to_array(pred) else false_fn()
+
+
+def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any) -> Any:
+    while to_array(cond(*loop_vars)):
+        loop_vars = body(*loop_vars)
+    return loop_vars
+
+
 def zeros(shape: Sequence[int], dtype: Any = "float32") -> Tensor:
     return Tensor(np.zeros(shape, as_dtype(dtype)))
 

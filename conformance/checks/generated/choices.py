@@ -22,6 +22,7 @@ OPTIONS = {
     "rows": ("even", "uneven", "none_on_one"),
     "axis": ("first", "last"),
     "source": ("constant", "argument", "value_function"),
+    "carried_by": ("nothing", "a_loop", "a_branch"),
     "place": ("alone", "in_a_list", "in_a_dict", "in_a_named_tuple"),
     "packs": ("one", "tiny", "small", "large"),
 }
@@ -35,7 +36,7 @@ BROADCAST = (*GATHERED, "float16")
 """Across workers no variable of bfloat16 can be created: see `variable.initial_value`."""
 DIGITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53, "int32": 30, "int64": 62}
 """The binary digits of the whole numbers that each dtype holds exactly."""
-_OF_A_CALL = ("place", "op", "packs", "passed_as", "through", "axis", "dtype")
+_OF_A_CALL = ("place", "op", "packs", "passed_as", "callable", "through", "axis", "dtype")
 """The choices that the values of one call share. A strategy may refuse to mix dtypes."""
 _SLOW_TO_TRACE = ("slices", "looks_up_rows")
 """To combine slices takes ten times as long to trace as anything else."""
@@ -91,6 +92,7 @@ def within_the_contract(value: Choices, table: Table) -> Choices:
         "rows": not has_rows,
         "kind": not takes_slices,
         "indices": not is_sparse,
+        "carried_by": is_sparse,
         "read": value.get("read") == "gather" and value["shape"] == "scalar",
         "loss": value.get("loss") == "looks_up_rows" and value["shape"] == "scalar",
         "packs": value.get("place") == "alone" or value["dtype"] == "int32",
@@ -107,6 +109,8 @@ def drawn(program: Program, dtypes: tuple[str, ...], mode: str) -> list[Choices]
     table = {"dtype": dtypes, **program.table}
     if mode == "eager" and "known" in table:
         table["known"] = table["known"][:1]
+    if mode != "function" and "carried_by" in table:
+        table["carried_by"] = table["carried_by"][:1]
     is_first_trace = mode == "function" and "float32" in dtypes
     if mode != "eager" and not is_first_trace:
         for name, options in table.items():

@@ -13,14 +13,18 @@ from distcheck.conformance.checks.generated.combining import (
     REDUCE,
     REDUCE_TO,
 )
+from distcheck.conformance.checks.generated.feeding import (
+    DATASET,
+    DATASET_FUNCTION,
+    PIPELINE,
+    PIPELINE_FUNCTION,
+)
 from distcheck.conformance.checks.generated.gradients import (
     ALL_GATHER_GRADIENT,
     ALL_REDUCE_GRADIENT,
 )
 from distcheck.conformance.checks.generated.passing import (
     COMPOSITE,
-    DATASET,
-    DATASET_FUNCTION,
     MERGE_CALL,
     RUN,
 )
@@ -50,6 +54,8 @@ PROGRAMS = {
     "on_read.generated": "ON_READ",
     "dataset.generated": "DATASET",
     "dataset_fn.generated": "DATASET_FUNCTION",
+    "pipeline.generated": "PIPELINE",
+    "pipeline.generated_from_function": "PIPELINE_FUNCTION",
     "composite.generated": "COMPOSITE",
     "checkpoint.generated": "CHECKPOINT",
     "saved_model.generated": "SAVED_MODEL",
@@ -259,6 +265,30 @@ def dataset(t: Trial) -> None:
 def dataset_function(t: Trial) -> None:
     """No row of any column is lost, also if a dataset of unknown length ends within a step."""
     _verify(t, DATASET_FUNCTION)
+
+
+@check(
+    "pipeline.generated",
+    equivalence("Strategy.experimental_distribute_dataset"),
+    after=["pipeline.after_batching"],
+    needs={can.TENSORFLOW, can.DATASETS},
+    modes=ONLY_EAGER,
+)
+def pipeline(t: Trial) -> None:
+    """Each step has the pipeline's next batch, however that is made and whatever comes after."""
+    _verify(t, PIPELINE)
+
+
+@check(
+    "pipeline.generated_from_function",
+    equivalence("Strategy.distribute_datasets_from_function"),
+    after=["dataset_fn.partial_batch"],
+    needs={can.TENSORFLOW, can.DATASETS},
+    modes=ONLY_EAGER,
+)
+def pipeline_from_function(t: Trial) -> None:
+    """Each step has one batch for each replica, however the function's pipeline makes them."""
+    _verify(t, PIPELINE_FUNCTION)
 
 
 @check(

@@ -127,13 +127,15 @@ def all_reduce_variables(t: Trial, values: list[Choices]) -> list[Compared]:
 _OF_ANY_VALUE = ("shape", "known", "numbers", "source")
 _OF_A_TOTAL = ("op", *_OF_ANY_VALUE, "kind", "indices", "rows")
 _OF_A_GATHER = (*_OF_ANY_VALUE, "axis", "rows")
-REDUCE = Program(table_of(*_OF_A_TOTAL, axis=("none", "first", "last")), reduce, 20, 6)
+REDUCE = Program(
+    table_of(*_OF_A_TOTAL, "carried_by", axis=("none", "first", "last")), reduce, 16, 7
+)
 REDUCE_TO = Program(table_of(*_OF_A_TOTAL), reduce_to, 16, 6)
 BATCH_REDUCE_TO = Program(
     table_of(*_OF_A_TOTAL, "packs", place=("alone", "in_a_list")), batch_reduce_to, 16, 6
 )
 ALL_REDUCE = Program(table_of(*_OF_A_TOTAL, "place", "packs"), all_reduce, 18, 6)
-GATHER = Program(table_of(*_OF_A_GATHER), gather, 8, 8)
+GATHER = Program(table_of(*_OF_A_GATHER, "carried_by"), gather, 8, 8)
 ALL_GATHER = Program(table_of(*_OF_A_GATHER, "place"), all_gather, 12, 8)
 ALL_REDUCE_VARIABLES = Program(
     table_of("op", "shape", "place", held_in=("a_tensor", "on_write", "on_read")),

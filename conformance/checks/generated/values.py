@@ -198,11 +198,31 @@ def on_the_replicas(t: Trial, values: list[Choices], call: Call) -> list[Replica
     return by_value(t.collect(lambda: launched(t, values, step)), values)
 
 
+def _carried(t: Trial, values: list[Choices], items: list[Value]) -> list[Value]:
+    """Passes per-replica values through the traced loop or branch that they have chosen."""
+
+    def copied(some: Value) -> Value:
+        return t.strategy.run(lambda mine: t.tf.nest.map_structure(t.tf.identity, mine), (some,))
+
+    def turn(done: Value, some: Value) -> Value:
+        return done + 1, copied(some)
+
+    def chosen(way: str) -> dict[int, Value]:
+        return {n: items[n] for n, value in enumerate(values) if value.get("carried_by") == way}
+
+    results = dict(enumerate(items))
+    if in_a_loop := chosen("a_loop"):
+        results |= t.tf.while_loop(lambda done, _: done < 2, turn, (0, in_a_loop))[1]
+    if in_a_branch := chosen("a_branch"):
+        results |= t.tf.cond(t.tf.constant(True), lambda: copied(in_a_branch), lambda: in_a_branch)
+    return list(results.values())
+
+
 def across_the_replicas(t: Trial, values: list[Choices], call: Call) -> list[Replicas]:
     """Returns each value's results, of a call that is made once, with per-replica values."""
 
     def program() -> Value:
-        results = by_place(t, values, launched(t, values, list), call)
+        results = by_place(t, values, _carried(t, values, launched(t, values, list)), call)
         return t.strategy.run(lambda mine: [taken_apart(each) for each in mine], (results,))
 
     return by_value(t.collect(program), values)

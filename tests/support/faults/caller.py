@@ -62,6 +62,16 @@ def the_variable_scope_stays_behind(original):
     forgetting(original, "_var_scope", tf.compat.v1.VariableScope(reuse=False))
 
 
+@fault("caller.merge_variable_scope", "context._merge_call")
+def merges_have_no_variable_scope(original, fn, args, kwargs):
+    def at_the_root(*a, **k):
+        root = tf.compat.v1.VariableScope(reuse=False)
+        with tf.compat.v1.variable_scope(root, auxiliary_name_scope=False):
+            return fn(*a, **k)
+
+    return original(at_the_root, args, kwargs)
+
+
 @fault("caller.creator_stack", "context._merge_call")
 def replicas_resume_with_the_creators_of_the_first(original, fn, args, kwargs):
     graph, thread = tf.compat.v1.get_default_graph(), threading.current_thread()

@@ -18,3 +18,21 @@ def ragged_int64_passes_through_float32(original, fn, args, kwargs):
         return value
 
     return original(lambda *a, **k: tf.nest.map_structure(narrowed, fn(*a, **k)), args, kwargs)
+
+
+@fault("pipeline.generated", "extended._experimental_distribute_dataset")
+def padded_batches_are_batched_again(original, dataset, options):
+    if type(dataset).__name__ == "_PaddedBatchDataset":
+        dataset = dataset.unbatch().batch(1)
+    return original(dataset, options)
+
+
+@fault("pipeline.generated_from_function", "extended._distribute_datasets_from_function")
+def batches_of_unknown_rank_are_refused(original, dataset_fn, options):
+    def checked(context):
+        dataset = dataset_fn(context)
+        for spec in tf.nest.flatten(dataset.element_spec):
+            spec.shape.as_list()
+        return dataset
+
+    return original(checked, options)
