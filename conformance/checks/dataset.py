@@ -46,6 +46,7 @@ def order(t: Trial) -> None:
     "dataset.partial_batch",
     documented(GUIDE),
     after=ORDER,
+    also_generated=True,
     left=("one_row", "all_but_one", "one_each"),
 )
 def partial_batch(t: Trial, left: str) -> None:

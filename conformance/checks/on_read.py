@@ -47,6 +47,7 @@ def filled(t: Trial, aggregation: str, values: list[Array]) -> Value:
     after=["variable.copies"],
     needs=NEEDS,
     modes=EVERY_MODE,
+    also_generated=True,
     method=METHODS,
     aggregation=(*AGGREGATIONS, "none"),
 )

@@ -86,6 +86,7 @@ def expect_aggregated(
     after=[*ACROSS, "reduce_to.in_merge_call"],
     needs=NEEDS,
     modes=EVERY_MODE,
+    also_generated=True,
     method=METHODS,
     dtype=("float32", "float64", "int32", "int64"),
 )
@@ -100,6 +101,7 @@ def summed(t: Trial, method: str, dtype: str) -> None:
     after=[*ACROSS, "reduce_to.in_merge_call"],
     needs=NEEDS,
     modes=NOT_XLA,
+    also_generated=True,
     method=METHODS,
     dtype=("float32", "float64"),
 )

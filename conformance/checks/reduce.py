@@ -177,7 +177,15 @@ def tensor(t: Trial, op: str) -> None:
         t.expect(total, stated, f"the {op}", bound=bound)
 
 
-@check("reduce.axis", SOURCE, after=REDUCE, modes=EVERY_MODE, op=OPS, axis=(0, 1, 2, -1, -2, -3))
+@check(
+    "reduce.axis",
+    SOURCE,
+    after=REDUCE,
+    modes=EVERY_MODE,
+    also_generated=True,
+    op=OPS,
+    axis=(0, 1, 2, -1, -2, -3),
+)
 def along_axis(t: Trial, op: str, axis: int) -> None:
     """With an axis, `reduce` combines the elements along it on all replicas together."""
     expect_along_any(t, op, distinct(t.replicas, (2, 3, 4)), axis)
@@ -197,6 +205,7 @@ def negative_axis(t: Trial, op: str) -> None:
     SOURCE,
     after=AXIS,
     modes=WITH_GRAPH,
+    also_generated=True,
     op=("mean", "sum"),
     rows=ROWS,
     axis=(0, 1, -1),

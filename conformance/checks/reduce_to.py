@@ -371,6 +371,7 @@ def integers(t: Trial, dtype: str) -> None:
     "batch_reduce_to.packs",
     documented(f"{BATCH}, experimental.CommunicationOptions"),
     after=["batch_reduce_to.order"],
+    also_generated=True,
     op=OPS,
     pack=(16, 1, 1000),
 )

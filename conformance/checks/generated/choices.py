@@ -40,7 +40,7 @@ _OF_A_CALL = ("place", "op", "packs", "passed_as", "callable", "through", "axis"
 """The choices that the values of one call share. A strategy may refuse to mix dtypes."""
 _SLOW_TO_TRACE = ("slices", "looks_up_rows")
 """To combine slices takes ten times as long to trace as anything else."""
-_FIRST_TRACE = 7
+_WITH_THE_SLOW_ONES = 7
 """The fewest values in the one trace that has those options."""
 _PAIRS_FOR_COMPANY = 2
 _STARTS = 16
@@ -111,8 +111,11 @@ def drawn(program: Program, dtypes: tuple[str, ...], mode: str) -> list[Choices]
         table["known"] = table["known"][:1]
     if mode != "function" and "carried_by" in table:
         table["carried_by"] = table["carried_by"][:1]
-    is_first_trace = mode == "function" and "float32" in dtypes
-    if mode != "eager" and not is_first_trace:
+    count = program.eager_count if mode == "eager" else program.traced_count
+    is_slow = any(option in _SLOW_TO_TRACE for options in table.values() for option in options)
+    if is_slow and mode == "function" and "float32" in dtypes:
+        count = max(count, _WITH_THE_SLOW_ONES)
+    elif is_slow and mode != "eager":
         for name, options in table.items():
             table[name] = tuple(each for each in options if each not in _SLOW_TO_TRACE) or options
     generator = random.Random(f"{program.run.__name__} {dtypes} {mode}")
@@ -127,8 +130,7 @@ def drawn(program: Program, dtypes: tuple[str, ...], mode: str) -> list[Choices]
         )
         return len(combinations(value, 2) - seen) + _PAIRS_FOR_COMPANY * min(company, 2)
 
-    count = program.eager_count if mode == "eager" else program.traced_count
-    for number in range(max(count, _FIRST_TRACE) if is_first_trace else count):
+    for number in range(count):
         starts = [{k: generator.choice(v) for k, v in table.items()} for _ in range(_STARTS)]
         best = max((within_the_contract(value, program.table) for value in starts), key=worth)
         for name in generator.sample(list(table), len(table)):

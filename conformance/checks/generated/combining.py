@@ -132,7 +132,7 @@ REDUCE = Program(
 )
 REDUCE_TO = Program(table_of(*_OF_A_TOTAL), reduce_to, 16, 6)
 BATCH_REDUCE_TO = Program(
-    table_of(*_OF_A_TOTAL, "packs", place=("alone", "in_a_list")), batch_reduce_to, 16, 6
+    table_of(*_OF_A_TOTAL, "packs", place=("alone", "in_a_list")), batch_reduce_to, 14, 5
 )
 ALL_REDUCE = Program(table_of(*_OF_A_TOTAL, "place", "packs"), all_reduce, 18, 6)
 GATHER = Program(table_of(*_OF_A_GATHER, "carried_by"), gather, 8, 8)
