@@ -123,7 +123,12 @@ def all_reduce_large(t: Trial, op: str) -> None:
 
 
 @check(
-    "all_reduce.precision", equivalence(NAME), after=BASIC, needs=NEEDS, sample=(*DELICATE, *LONG)
+    "all_reduce.precision",
+    equivalence(NAME),
+    after=BASIC,
+    needs=NEEDS,
+    also_generated=True,
+    sample=(*DELICATE, *LONG),
 )
 def all_reduce_precision(t: Trial, sample: str) -> None:
     """`all_reduce` keeps the precision of the value's own dtype, and integers exact."""

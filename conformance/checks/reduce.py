@@ -116,7 +116,13 @@ def reduce_large(t: Trial, op: str) -> None:
     expect_combined(t, reduce, op, distinct(t.replicas, (SEVERAL_MIB,)))
 
 
-@check("reduce.precision", equivalence(NAMES), after=REDUCE, sample=(*DELICATE, *LONG))
+@check(
+    "reduce.precision",
+    equivalence(NAMES),
+    after=REDUCE,
+    also_generated=True,
+    sample=(*DELICATE, *LONG),
+)
 def reduce_precision(t: Trial, sample: str) -> None:
     """`reduce` keeps the precision of the value's own dtype, and integers exact."""
     expect_precise(t, reduce, sample)
@@ -259,7 +265,12 @@ def several_axes(t: Trial, op: str, axes: str) -> None:
 
 
 @check(
-    "reduce.axis_values", equivalence(NAMES), after=AXIS, op=OPS, sample=(*DELICATE, "non_finite")
+    "reduce.axis_values",
+    equivalence(NAMES),
+    after=AXIS,
+    also_generated=True,
+    op=OPS,
+    sample=(*DELICATE, "non_finite"),
 )
 def axis_values(t: Trial, op: str, sample: str) -> None:
     """Along an axis too, `reduce` keeps the dtype's precision, NaN and infinity."""

@@ -103,7 +103,13 @@ def reduce_to_large(t: Trial, op: str) -> None:
     expect_combined(t, reduce_to, op, distinct(t.replicas, (SEVERAL_MIB,)))
 
 
-@check("reduce_to.precision", equivalence(SINGLE), after=REDUCE_TO, sample=(*DELICATE, *LONG))
+@check(
+    "reduce_to.precision",
+    equivalence(SINGLE),
+    after=REDUCE_TO,
+    also_generated=True,
+    sample=(*DELICATE, *LONG),
+)
 def reduce_to_precision(t: Trial, sample: str) -> None:
     """`reduce_to` keeps the precision of the value's own dtype, and integers exact."""
     expect_precise(t, reduce_to, sample)
@@ -261,6 +267,7 @@ def batch_reduce_to_large(t: Trial, op: str) -> None:
     "batch_reduce_to.precision",
     equivalence(BATCH),
     after=BATCH_REDUCE_TO,
+    also_generated=True,
     sample=(*DELICATE, *LONG),
 )
 def batch_reduce_to_precision(t: Trial, sample: str) -> None:

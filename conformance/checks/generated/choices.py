@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -42,7 +43,6 @@ _SLOW_TO_TRACE = ("slices", "looks_up_rows")
 """To combine slices takes ten times as long to trace as anything else."""
 _WITH_THE_SLOW_ONES = 7
 """The fewest values in the one trace that has those options."""
-_PAIRS_FOR_COMPANY = 2
 _STARTS = 16
 """The best of so many random values is taken, and then improved one choice at a time."""
 
@@ -74,7 +74,7 @@ def table_of(*names: str, **others: tuple[str, ...]) -> Table:
 
 
 def within_the_contract(value: Choices, table: Table) -> Choices:
-    """Sets each choice to its plainest option that the others rule out, or make meaningless."""
+    """Resets to its plainest option each choice that the others rule out or make meaningless."""
     is_whole = not value["dtype"].startswith(("float", "bfloat"))
     is_along_an_axis = value.get("axis", "none") != "none"
     is_by_replicas = value.get("updated_by", "the_replicas") == "the_replicas"
@@ -112,6 +112,8 @@ def drawn(program: Program, dtypes: tuple[str, ...], mode: str) -> list[Choices]
     if mode != "function" and "carried_by" in table:
         table["carried_by"] = table["carried_by"][:1]
     count = program.eager_count if mode == "eager" else program.traced_count
+    if mode not in ("eager", "function"):  # They build the same graph in another way.
+        count = (count + 1) // 2
     is_slow = any(option in _SLOW_TO_TRACE for options in table.values() for option in options)
     if is_slow and mode == "function" and "float32" in dtypes:
         count = max(count, _WITH_THE_SLOW_ONES)
@@ -121,14 +123,12 @@ def drawn(program: Program, dtypes: tuple[str, ...], mode: str) -> list[Choices]
     generator = random.Random(f"{program.run.__name__} {dtypes} {mode}")
     values: list[Choices] = []
     seen: set[Any] = set()
+    calls: Counter[Any] = Counter()
 
     def worth(value: Choices) -> int:
-        """Where values are packed together it also counts to share a call, or few would."""
-        call = call_of(value)
-        company = (
-            sum(call == call_of(other) for other in values) if call and "packs" in table else 0
-        )
-        return len(combinations(value, 2) - seen) + _PAIRS_FOR_COMPANY * min(company, 2)
+        """Where values are packed together, every second one prefers to share a call."""
+        company = calls[call_of(value)] if len(values) % 2 else 0
+        return len(combinations(value, 2) - seen) + 2 * min(company, 2)
 
     for number in range(count):
         starts = [{k: generator.choice(v) for k, v in table.items()} for _ in range(_STARTS)]
@@ -137,6 +137,8 @@ def drawn(program: Program, dtypes: tuple[str, ...], mode: str) -> list[Choices]
             changed = [within_the_contract(best | {name: x}, program.table) for x in table[name]]
             best = max([best, *changed], key=worth)
         seen |= combinations(best, 2)
+        if "packs" in table and call_of(best):
+            calls[call_of(best)] += 1
         values.append({**best, "number": number})
     return values
 

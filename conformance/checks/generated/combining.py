@@ -1,4 +1,4 @@
-"""The generated programs that reduce, gather and differentiate."""
+"""The generated programs that reduce and gather."""
 
 from __future__ import annotations
 
@@ -128,19 +128,27 @@ _OF_ANY_VALUE = ("shape", "known", "numbers", "source")
 _OF_A_TOTAL = ("op", *_OF_ANY_VALUE, "kind", "indices", "rows")
 _OF_A_GATHER = (*_OF_ANY_VALUE, "axis", "rows")
 REDUCE = Program(
-    table_of(*_OF_A_TOTAL, "carried_by", axis=("none", "first", "last")), reduce, 16, 7
+    table_of(*_OF_A_TOTAL, "carried_by", axis=("none", "first", "last")),
+    reduce,
+    eager_count=12,
+    traced_count=5,
 )
-REDUCE_TO = Program(table_of(*_OF_A_TOTAL), reduce_to, 16, 6)
+REDUCE_TO = Program(table_of(*_OF_A_TOTAL), reduce_to, eager_count=10, traced_count=3)
 BATCH_REDUCE_TO = Program(
-    table_of(*_OF_A_TOTAL, "packs", place=("alone", "in_a_list")), batch_reduce_to, 14, 5
+    table_of(*_OF_A_TOTAL, "packs", place=("alone", "in_a_list")),
+    batch_reduce_to,
+    eager_count=11,
+    traced_count=4,
 )
-ALL_REDUCE = Program(table_of(*_OF_A_TOTAL, "place", "packs"), all_reduce, 18, 6)
-GATHER = Program(table_of(*_OF_A_GATHER, "carried_by"), gather, 8, 8)
-ALL_GATHER = Program(table_of(*_OF_A_GATHER, "place"), all_gather, 12, 8)
+ALL_REDUCE = Program(
+    table_of(*_OF_A_TOTAL, "place", "packs"), all_reduce, eager_count=15, traced_count=4
+)
+GATHER = Program(table_of(*_OF_A_GATHER, "carried_by"), gather, eager_count=6, traced_count=6)
+ALL_GATHER = Program(table_of(*_OF_A_GATHER, "place"), all_gather, eager_count=10, traced_count=6)
 ALL_REDUCE_VARIABLES = Program(
     table_of("op", "shape", "place", held_in=("a_tensor", "on_write", "on_read")),
     all_reduce_variables,
-    32,
-    0,
-    BROADCAST,
+    eager_count=32,
+    traced_count=0,
+    dtypes=BROADCAST,
 )

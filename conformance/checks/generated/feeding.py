@@ -115,11 +115,21 @@ def pipeline_from_function(t: Trial, values: list[Choices]) -> list[Compared]:
 _COLUMNS = table_of("shape", "numbers", nesting=("alone", "in_a_tuple", "in_a_dict"))
 _DTYPES = (*COMMON, "bool", "string", "uint8", "complex64")
 _BATCHES = ("even", "partial_last", "last_of_one_row", "indivisible", "indivisible_and_static")
-DATASET = Program({**_COLUMNS, "batches": _BATCHES}, dataset, 100, 2, _DTYPES)
-DATASET_FUNCTION = Program({**_COLUMNS, "batches": ("last_step_for_one",)}, dataset, 20, 4, _DTYPES)
+DATASET = Program(
+    {**_COLUMNS, "batches": _BATCHES}, dataset, eager_count=100, traced_count=2, dtypes=_DTYPES
+)
+DATASET_FUNCTION = Program(
+    {**_COLUMNS, "batches": ("last_step_for_one",)},
+    dataset,
+    eager_count=20,
+    traced_count=4,
+    dtypes=_DTYPES,
+)
 _STAGES = {
     "batched_by": ("batch", "batch_without_remainder", "padded_batch", "windows"),
     "then": ("nothing", "a_map", "unknown_shapes", "others"),
 }
-PIPELINE = Program(_STAGES, pipeline, 16, 0, ("float32",))
-PIPELINE_FUNCTION = Program(_STAGES, pipeline_from_function, 4, 0, ("float32",))
+PIPELINE = Program(_STAGES, pipeline, eager_count=16, traced_count=0, dtypes=("float32",))
+PIPELINE_FUNCTION = Program(
+    _STAGES, pipeline_from_function, eager_count=4, traced_count=0, dtypes=("float32",)
+)

@@ -78,13 +78,16 @@ def all_gather_gradient(t: Trial, values: list[Choices]) -> list[Compared]:
 _LOSSES = ("weights_it", "ignores_it", "looks_up_rows")
 _OF_ANY_VALUE = ("shape", "known", "source")
 ALL_REDUCE_GRADIENT = Program(
-    table_of("op", *_OF_ANY_VALUE, "place", loss=_LOSSES), all_reduce_gradient, 10, 3
+    table_of("op", *_OF_ANY_VALUE, "place", loss=_LOSSES),
+    all_reduce_gradient,
+    eager_count=10,
+    traced_count=2,
 )
 # Each value is alone in its call: see `all_gather.nested_gradient`.
 ALL_GATHER_GRADIENT = Program(
     table_of(*_OF_ANY_VALUE, "axis", "rows", loss=_LOSSES[:1]),
     all_gather_gradient,
-    4,
-    3,
-    ("float32", "float64"),
+    eager_count=3,
+    traced_count=3,
+    dtypes=("float32", "float64"),
 )

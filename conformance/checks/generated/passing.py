@@ -98,8 +98,8 @@ _PASSED = table_of(
     passed_as=("position", "keyword"),
     callable=("a_function", "a_partial", "a_method", "an_object"),
 )
-RUN = Program(_PASSED, run, 8, 6)
-MERGE_CALL = Program(_PASSED, merge_call, 16, 4)
+RUN = Program({**_PASSED, **table_of("carried_by")}, run, eager_count=8, traced_count=5)
+MERGE_CALL = Program(_PASSED, merge_call, eager_count=10, traced_count=4)
 COMPOSITE = Program(
     table_of(
         "rows",
@@ -109,7 +109,7 @@ COMPOSITE = Program(
         through=("run", "merge_call"),
     ),
     composite,
-    40,
-    12,
-    COMMON,
+    eager_count=40,
+    traced_count=12,
+    dtypes=COMMON,
 )

@@ -105,5 +105,5 @@ _SAVES = table_of(
     saved_by=("one_replica", "the_strategy"),
     synchronization=("on_write", "on_read"),
 )
-CHECKPOINT = Program({**_SAVES, "restored": _WHEN}, checkpoint, 10, 0)
-SAVED_MODEL = Program(_SAVES, saved_model, 4, 0)
+CHECKPOINT = Program({**_SAVES, "restored": _WHEN}, checkpoint, eager_count=10, traced_count=0)
+SAVED_MODEL = Program(_SAVES, saved_model, eager_count=4, traced_count=0)

@@ -31,13 +31,14 @@ class Failure(NamedTuple):
 
 
 def verify(t: Trial, program: Program, values: list[Choices]) -> None:
-    """Makes one claim. The name of a failure has only what it needs, whatever else was drawn."""
+    """Runs the program, and reports up to three faults, each named by the choices it needs."""
     failures: list[Failure] = []
     while values and len(failures) < _MOST_FAULTS and (failure := _attempt(t, program, values)):
         failures.append(_shrunk(t, program, failure))
         if failure.error and _is_poisoned(t, program):
             raise failure.error
-        needs = _needed(program, failures[-1].values[failures[-1].culprit])
+        # Of values that fail together, the least plain one stands for the fault.
+        needs = max((_needed(program, value) for value in failures[-1].values), key=len)
         values = [value for value in values if not needs.items() <= value.items()]
     if not failures:
         t.expect([], [], "the values that are wrong")

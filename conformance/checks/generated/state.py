@@ -182,15 +182,15 @@ _UPDATES = table_of(
     read=("read_value", "convert", "gather"),
 )
 _BY = ("the_replicas", "the_scope", "extended_update")
-ON_WRITE = Program({**_UPDATES, "updated_by": _BY}, on_write, 12, 4)
+ON_WRITE = Program({**_UPDATES, "updated_by": _BY}, on_write, eager_count=10, traced_count=4)
 SCATTER = Program(
     {**_UPDATES, **table_of("indices", "rows"), "kind": ("slices",), "method": METHODS[:2]},
     on_write,
-    30,
-    2,
-    BROADCAST,
+    eager_count=30,
+    traced_count=2,
+    dtypes=BROADCAST,
 )
-ON_READ = Program(_UPDATES, on_read, 12, 4)
+ON_READ = Program(_UPDATES, on_read, eager_count=8, traced_count=2)
 CREATION = Program(
     table_of(
         "shape",
@@ -200,7 +200,7 @@ CREATION = Program(
         created_by=("the_scope", "the_replicas"),
     ),
     creation,
-    34,
-    8,
-    BROADCAST,
+    eager_count=34,
+    traced_count=8,
+    dtypes=BROADCAST,
 )

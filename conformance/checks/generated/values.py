@@ -173,8 +173,8 @@ def by_place(t: Trial, values: list[Choices], items: list[Value], call: Call) ->
         elif first.get("place") == "in_a_named_tuple":
             found = call(first, [Batch([items[n] for n in members])])[0].members
         elif first.get("place") == "in_a_dict":  # The replicas fill it in different orders.
-            is_odd = t.context and t.tf.get_static_value(t.context.replica_id_in_sync_group) == 1
-            nested = call(first, {f"key_{n}": items[n] for n in members[:: -1 if is_odd else 1]})
+            is_second = t.context and t.tf.get_static_value(t.context.replica_id_in_sync_group) == 1
+            nested = call(first, {f"key_{n}": items[n] for n in members[:: -1 if is_second else 1]})
             found = [nested[f"key_{n}"] for n in members]
         else:
             found = [call(first, items[members[0]])]
