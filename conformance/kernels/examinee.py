@@ -84,7 +84,7 @@ class KernelExaminee:
             self._passed = case
         if result.status in BROKEN:
             result.repro = repro.command(self.subject, case, result.outcome)
-        if attempt.has_raised and not attempt.lost and not self._still_works():
+        if attempt.has_raised and not attempt.lost and not self._may_keep_processes():
             self.close()
         was_killed = bool(attempt.lost and attempt.lost.was_killed)
         return Finding(result, may_be_chance=result.status == "crash", was_killed=was_killed)
@@ -102,14 +102,20 @@ class KernelExaminee:
         if lost := attempt.lost:
             self.close()
             if launcher and not (lost.hung or lost.stacks or self._passed or mpi.lacking()):
-                # Under another library's launcher MPI can exit as it starts, which may be in a
-                # case. Then this raises CannotRun.
-                plain = KernelSubject.named("mpi", launcher=launcher)
-                KernelGroup(self._supervisor, plain, task.ranks).close()
+                self._require_a_matching_mpi(task.ranks)
         return attempt
 
-    def _still_works(self) -> bool:
-        """After an exception. A start can take seconds, so ranks that pass a case again stay."""
+    def _require_a_matching_mpi(self, ranks: int) -> None:
+        """Under another library's launcher, MPI can exit as it starts, which may be in a case."""
+        plain = KernelSubject.named("mpi", launcher=self.subject.launcher)
+        KernelGroup(self._supervisor, plain, ranks).close()
+
+    def _may_keep_processes(self) -> bool:
+        """An exception can leave ranks unfit for more, but to start new ones can take seconds.
+
+        So they stay if they pass an earlier case again. While none has passed, they are replaced
+        only a few times.
+        """
         if not self.subject.is_per_rank:
             return True
         if self._passed and self._passed.task.ranks == getattr(self._group, "count", 0):

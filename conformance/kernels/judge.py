@@ -61,7 +61,7 @@ class Call:
 
     def __init__(self, kernel: Kernel, sample: Sample) -> None:
         self.kernel, self.sample = kernel, sample
-        self.root = sample.ranks // 2 if "root" in kernel.takes else 0
+        self.root = sample.root if "root" in kernel.takes else 0
         self.columns, index = sample.draw()
         self.originals = [np.array(row[index]) for row in self.columns]
         is_ragged = not sample.equal_parts and sample.layout != "one array on all ranks"

@@ -84,11 +84,13 @@ def _kernel(function: Any, collective: str, job: LoadKernel, about: KernelLoaded
     if not callable(function):
         raise CannotRun(f"{name} has type {type(function).__name__}. {forms}")
     offered = options_of(collective) & {"root"} if about.is_schedule else options_of(collective)
+    parameters = signatures.parameters_of(function)
     settings: dict[str, Callable[[], Any]] = {}
     if is_per_rank:
         settings = {"comm": lambda: mpi.world(len(job.ports)), "rank": lambda: job.rank}
-        settings |= dict.fromkeys(WORLD_SIZE_NAMES, lambda: len(job.ports))
-    parameters = signatures.parameters_of(function)
+        # With a default, a `size` may well be that of something else.
+        counts = [p.name for p in parameters if p.name in WORLD_SIZE_NAMES and p.default is p.empty]
+        settings |= dict.fromkeys(["world_size", *counts], lambda: len(job.ports))
     takes = signatures.takes(name, parameters, offered | settings.keys(), forms)
     fixed = {key: make() for key, make in settings.items() if key in takes}
     call = functools.partial(signatures.by_keyword(function, parameters), **fixed)

@@ -14,7 +14,7 @@ from distcheck.reference.msccl.program import COLLECTIVES as MSCCL
 
 PROCESSES = (1, 2, 3, 4)
 """The usual rank counts where each rank has a process."""
-_MOST_WRITTEN_RANKS = 12
+_MOST_RANKS_OF_A_FILE = 12
 
 
 class Limits(NamedTuple):
@@ -46,7 +46,7 @@ def _of_an_algorithm(subject: KernelSubject, limits: Limits) -> Iterator[Task]:
     if subject.name != "auto":  # The tuned paths have no schedules.
         for name, ranks in itertools.product([*names, "permute"] if names[1:] else names, counts):
             yield Task("algorithm", name, ranks)
-            if name in MSCCL.values() and ranks <= _MOST_WRITTEN_RANKS:
+            if name in MSCCL.values() and ranks <= _MOST_RANKS_OF_A_FILE:
                 yield Task("written", name, ranks)
         if "all_reduce" in names and not limits.counts:
             yield Task("algorithm", "all_reduce", MOST_RANKS)

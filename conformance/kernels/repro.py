@@ -93,15 +93,13 @@ def _standalone(subject: KernelSubject, case: KernelCase) -> str:
     task = case.task
     if not (task.sample and _can_be_written_out(case)):
         raise CannotRun(f"this case has no script. Repeat it with: {_rerun(subject, case)}")
-    n, op = task.ranks, task.sample.op
-    call = Call(Kernel(print, task.collective, options_of(task.collective)), task.sample)
+    n, sample = task.ranks, task.sample
+    offers = options_of(task.collective)
+    calls = [Call(Kernel(print, task.collective, takes), sample) for takes in (frozenset(), offers)]
     launcher = shlex.split(subject.launcher.replace("{n}", str(n)))
-    offered = {"op": op, "root": call.root} | dict.fromkeys(loading.WORLD_SIZE_NAMES, n)
-    inputs = "".join(f"    {_literal(array)},\n" for array in call.originals)
-    due = ""
-    for rank, each in call.due.items():
-        arrays = [each.value, each.bound.astype("longdouble"), *(call.rounded(rank) or ())]
-        due += f"    {rank}: (" + ",\n        ".join(map(_literal, arrays)) + "),\n"
+    offered = {"op": sample.op, "root": calls[-1].root, "world_size": n}
+    inputs = "".join(f"    {_literal(array)},\n" for array in calls[0].originals)
+    due = "".join({call.root: _due(call) for call in calls}.values())
     return f'''\
 """{case.id}
 
@@ -122,17 +120,29 @@ restrict_to_loopback()
 
 INPUTS = [
 {inputs}]
-DUE = {{  # For each rank, its result and the error that is allowed.
+DUE = {{  # For a root and a rank, its result and the error that is allowed.
 {due}}}
 
 offered = {offered!r} | {{"rank": rank}}
-names = list(inspect.signature(kernel).parameters)[1:]
-if "comm" in names:
-    offered["comm"] = importlib.import_module("mpi4py.MPI").COMM_WORLD
-got = kernel(INPUTS[rank], **{{name: offered[name] for name in names if name in offered}})
-if rank in DUE:
-    conclude(rank, got, *DUE[rank])
+_, *parameters = inspect.signature(kernel).parameters.values()
+options = {{p.name: offered[p.name] for p in parameters if p.name in offered}}
+for p in parameters:
+    if p.name == "comm":
+        options["comm"] = importlib.import_module("mpi4py.MPI").COMM_WORLD
+    elif p.name in {loading.WORLD_SIZE_NAMES!r} and p.default is p.empty:
+        options[p.name] = {n}
+got = kernel(INPUTS[rank], **options)
+if due := DUE.get((options.get("root", 0), rank)):
+    conclude(rank, got, *due)
 '''
+
+
+def _due(call: Call) -> str:
+    lines = ""
+    for rank, due in call.due.items():
+        arrays = [due.value, due.bound.astype("longdouble"), *(call.rounded(rank) or ())]
+        lines += f"    {call.root, rank}: (" + ",\n        ".join(map(_literal, arrays)) + "),\n"
+    return lines
 
 
 def _kernel(subject: KernelSubject, collective: str) -> str:

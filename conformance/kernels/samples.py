@@ -45,6 +45,12 @@ class Sample:
     equal_parts: bool = field(default=False, repr=False)
     """Whether the arrays of an all-gather have one length."""
 
+    @property
+    def root(self) -> int:
+        """The middle rank, except that the shortest arrays have the first and the last."""
+        ends: dict[Shape, int] = {(1,): 0, (2,): self.ranks - 1}
+        return ends.get(self.shape, self.ranks // 2)
+
     def draw(self) -> tuple[Array, Array]:
         """Returns a few columns, with a row per rank, and which of them stands at each element.
 
@@ -79,7 +85,7 @@ def _integers(random: Random, ranks: int, dtype: DType, op: str) -> Array:
     """As large as the result allows, so that a detour through floats loses digits."""
     info, shape = np.iinfo(dtype), (ranks, ranks + _PLAIN_COLUMNS)
     if op != "prod":
-        most = info.max // ranks if op == "sum" else info.max
+        most = max(info.max // ranks, 1) if op == "sum" else info.max
         numbers = random.integers(-most if info.min else 0, most, shape, dtype, endpoint=True)
         if op == "mean":  # A kernel that keeps the dtype is judged where the sum fits it.
             numbers[:, ::2] = numbers[:, ::2].astype(object) // (ranks + 1)

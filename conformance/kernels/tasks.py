@@ -106,7 +106,8 @@ def _with_parts(collective: str, clause: str, sample: Sample) -> list[Sample]:
 def _samples(
     ops: Sequence[str], dtypes: Sequence[str], counts: Sequence[int]
 ) -> Iterator[tuple[str, Sample]]:
-    usual, op = "float32" if "float32" in dtypes else dtypes[0], ops[0]
+    ordered = [name for name in dtypes if numpy_dtype(name).kind != "c"]
+    usual, op = "float32" if "float32" in dtypes else (ordered or dtypes)[0], ops[0]
     floats = [name for name in dtypes if numpy_dtype(name).kind not in "iu"]
     sums = [op for op in ops if op in ("sum", "mean")]
     few, awkward = _among(_FEW_RANKS, counts), _among(_AWKWARD_RANKS, counts)
@@ -125,7 +126,8 @@ def _samples(
     for shape, n, each in itertools.product(_SHAPES, few[:2], ops):
         yield "shapes", Sample(n, shape, usual, each)
     for layout, n, shape in itertools.product(LAYOUTS[1:], few, [(24,), (4, 6), (2, 3, 4)]):
-        yield "layouts", Sample(n, shape, usual, op, layout=layout)
+        for each in ops if (n, shape) == (few[0], (4, 6)) else [op]:
+            yield "layouts", Sample(n, shape, usual, each, layout=layout)
     for n, dtype, each in itertools.product(_among((1, *_FEW_RANKS), counts), dtypes, ops):
         yield "dtypes", Sample(n, _ALL_COLUMNS, dtype, each)
     for clause, numbers, chosen in [

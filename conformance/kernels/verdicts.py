@@ -45,7 +45,7 @@ def _apart(rank: int, first: Tried, other: Tried) -> dict[str, Any]:
         if repr(ours) != repr(theirs):  # That tells the two zeros apart.
             label = f"{what}, at element {index}"
             return {"differences": [Difference(label=label, expected=ours, got=theirs)]}
-    return {"reason": _sentence(f"{what}, behind their first {len(first.head)} elements")}
+    return {"reason": _sentence(f"{what}, after their first {len(first.head)} elements")}
 
 
 def _sentence(text: str) -> str:

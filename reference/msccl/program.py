@@ -101,7 +101,6 @@ class Gpu:
     sizes: dict[str, int]
     """The chunks that it declares for each buffer."""
     blocks: list[Block]
-    line: int = 0
 
 
 @dataclass

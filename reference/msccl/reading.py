@@ -167,7 +167,7 @@ class _Reader:
         if self._rank in self._gpus:
             raise ValueError(f"there is already a gpu {self._rank}")
         sizes = {buffer: self._number(f"{buffer}_chunks", 0) for buffer in BUFFERS}
-        self._gpus[self._rank] = Gpu(sizes, [], self.line)
+        self._gpus[self._rank] = Gpu(sizes, [])
 
     def _tb(self) -> None:
         send, recv, channel = (self._number(name, -1) for name in ("send", "recv", "chan"))

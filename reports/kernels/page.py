@@ -19,7 +19,7 @@ def render(files: Sequence[ScheduleFile], unreadable: Sequence[tuple[str, str]] 
 def _heading(files: Sequence[ScheduleFile], unreadable: int) -> str:
     total, wrong = len(files) + unreadable, sum(not file.is_right for file in files)
     if total == 1:
-        return files[0].verdict if files else "The schedule cannot be read"
+        return files[0].verdict
     if not (wrong or unreadable):
         return f"All {total} schedules are proven"
     if not wrong:

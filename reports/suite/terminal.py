@@ -30,8 +30,8 @@ _STYLES: dict[Status, str] = {"pass": "green", "known": "yellow", "unsupported":
 _MAX_VALUE = 600
 _MAX_DIFFERENCES = 3
 _IN_EVERY_CASE = (
-    "It raises in every case. If it takes the array of one rank, it needs --launcher. If it is "
-    "another collective, give --collective."
+    "It raises in every case. Does it take the array of one rank, without --launcher? Or is it "
+    "another collective than --collective says?"
 )
 
 
@@ -60,7 +60,7 @@ def explain(result: Result, clause: Clause | None) -> str:
 
 
 def _expectation(entry: dict[str, Any]) -> str:
-    """The entry of an expectation file that accepts one wrong answer, and no other."""
+    """The entry of an expectation file that accepts the given outcomes, and no others."""
     keys = ("cases", "modes", "outcomes", "reason")
     fields = {key: value for key in keys if (value := entry.get(key))}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
@@ -149,10 +149,9 @@ def _print_kernel_causes(results: list[Result], run: Run, console: Console) -> N
             conditions = kernel_causes.conditions(failures, results)
             rows.append(("Alike", " ".join([f"{len(failures):,} in all.", *conditions])))
         entry = {"cases": kernel_causes.patterns(failures), "outcomes": [first.outcome]}
-        if first.raised and len(failures) == len([r for r in results if r.status != "unsupported"]):
+        if first.raised and 1 < len(failures) == sum(r.status != "unsupported" for r in results):
             rows.append(("Hint", _IN_EVERY_CASE))
-        else:
-            rows.append(("Accept", _expectation({**entry, "reason": "Say why."})))
+        rows.append(("Accept", _expectation({**entry, "reason": "Say why."})))
         _print_explained(first, run, console, rows)
     for refusal in refusals:
         values = f"{refusal.parameter} = {', '.join(refusal.refused)}"

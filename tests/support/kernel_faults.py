@@ -197,6 +197,16 @@ def ignores_the_root(ranks, root):
     return ring.broadcast(ranks, 0)
 
 
+def always_from_the_middle(values, root):
+    return copies(values[len(values) // 2], values)
+
+
+def max_ignores_strides(values, op):
+    if op != "max":
+        return all_reduce(values, op)
+    return [x.reshape(values[0].shape) for x in all_reduce([v.ravel("K") for v in values], op)]
+
+
 def hangs(values):
     """Holds the GIL, and has a process of its own."""
     if len(values) == 3:

@@ -32,6 +32,11 @@ def right_gather(value, rank, world_size, comm):
     return np.concatenate(comm.allgather(value))
 
 
+def right_broadcast(value, comm, size=4096):
+    assert size == 4096
+    return np.array(comm.bcast(value))
+
+
 def last_rank_drops_the_first(value, comm):
     return _sum(comm.allgather(value)[comm.rank == comm.size - 1 :])
 

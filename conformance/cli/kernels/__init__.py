@@ -11,7 +11,7 @@ from distcheck.conformance.cli import options, result_files
 from distcheck.conformance.cli.kernels import writing
 from distcheck.conformance.cli.kernels.examining import KernelRun
 from distcheck.conformance.config.numbers import SECONDS, number
-from distcheck.conformance.kernels.subjects import is_msccl, require_a_known_form
+from distcheck.conformance.kernels.subjects import BUILT_IN, is_msccl, require_a_known_form
 from distcheck.conformance.kernels.tasks import COLLECTIVES, DTYPES, MOST_RANKS, OPS
 
 _COUNT = number(int, 1, MOST_RANKS)
@@ -95,7 +95,7 @@ def main(arguments: Namespace) -> int:
         _refuse(arguments, ["allow"], "without an MSCCL file")
     elif all(map(is_msccl, names)):
         _refuse(arguments, ["collective", "ranks", "dtype", "op", "launcher"], "for an MSCCL file")
-    if not names:
+    if all(name in BUILT_IN for name in names):
         _refuse(arguments, ["launcher"], "for the built-ins")
     counts, launcher = arguments.ranks, arguments.launcher
     has_processes = bool(launcher) or not LIBRARIES.keys().isdisjoint(names)

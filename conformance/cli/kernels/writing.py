@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from distcheck.adapters.errors import CannotRun
+from distcheck.conformance.kernels.subjects import is_msccl
 from distcheck.conformance.outputs import files
 from distcheck.reference.collectives import ALGORITHMS, schedule_for
 from distcheck.reference.msccl import writing
@@ -21,9 +22,15 @@ def write(arguments: Namespace) -> None:
         raise CannotRun(f"--xml needs --ranks with one count, of at most {_MOST_WRITTEN_RANKS}")
     if collective not in COLLECTIVES.values():
         raise CannotRun(f"--xml writes {', '.join(COLLECTIVES.values())}, and not {collective}")
-    if files.is_stream(arguments.xml):
-        raise CannotRun("--xml needs a file, since it proves what it has written")
-    others = [arguments.html, arguments.json, arguments.junit, arguments.markdown]
-    files.require_writable(list(filter(None, [arguments.xml, *others])), arguments.expect)
+    if not is_msccl(str(arguments.xml)):
+        raise CannotRun("--xml needs a file whose name ends in .xml, which it then proves")
+    others = [
+        arguments.html,
+        arguments.json,
+        arguments.junit,
+        arguments.markdown,
+        arguments.write_expect,
+    ]
+    files.require_writable(list(filter(None, [arguments.xml, *others])), [])
     schedule = schedule_for(name, counts[0], collective)
     files.write(arguments.xml, writing.to_xml(schedule, collective, name))

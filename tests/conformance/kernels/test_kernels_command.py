@@ -58,6 +58,7 @@ def test_a_right_kernel_passes(first_fault, name):
         ("drops_the_tail", r"sizes.*shape=1\]"),
         ("skips_a_block", r"sizes.* wrong at \[65536\]"),
         ("ignores_strides", "layouts.*=fortran"),
+        ("max_ignores_strides", "layouts.*=max"),
         ("flattens", "shapes.* wrong shape"),
         ("through_float64", "dtypes.*=int64"),
         ("through_float32", "dtypes.*=float64"),
@@ -88,6 +89,7 @@ def test_a_wrong_kernel_is_explained(first_fault, name, explanation):
 def test_every_rank_count_and_root_is_tried(first_fault):
     assert "ranks=37" in first_fault(f"{FAULTS}:wrong_at_37", counts=())
     assert "root=1" in first_fault(f"{FAULTS}:ignores_the_root", "broadcast")
+    assert "is wrong" in first_fault(f"{FAULTS}:always_from_the_middle", "broadcast")
     assert first_fault(f"{OURS}.ring:broadcast", "broadcast") is None
     assert "wrong shape" in first_fault(f"{OURS}:all_reduce", "reduce_scatter")
 

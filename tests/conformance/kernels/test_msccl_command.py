@@ -65,6 +65,7 @@ def test_an_algorithm_is_written_and_proven(distcheck, tmp_path):
         ("ring --ranks 2 --collective reduce --xml r.xml", "and not reduce"),
         ("ring --allow order", "--allow has no meaning without an MSCCL file"),
         ("right.xml -k nothing", "no case matches"),
+        ("ring --ranks 2 --xml ring", "ends in .xml"),
         ("toch", "Did you mean torch?"),
     ],
 )

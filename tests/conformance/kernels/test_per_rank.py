@@ -51,6 +51,16 @@ def test_a_kernel_is_told_its_rank_and_may_be_another_collective(check):
     assert (done.code, done.statuses()) == (0, {"pass"}), done.out + done.err
 
 
+@pytest.mark.thorough
+def test_a_kernel_without_a_root_has_rank_0_in_its_repro_too(check, distcheck, execute, tmp_path):
+    done = check("right_broadcast", "--collective", "broadcast", "-k", "kernel.ranks")
+    assert done.code == 0, done.out + done.err
+    case = done.run["results"][0]["check"]
+    words = "repro", f"{FAULTS}:right_broadcast", case, "--launcher", "mpiexec -n {n}"
+    (tmp_path / "repro.py").write_text(distcheck(*words).out)
+    assert execute(sys.executable, "repro.py").code == 0
+
+
 @pytest.mark.thorough_after(1)
 @pytest.mark.parametrize(
     ("kernel", "clause", "outcome"),
