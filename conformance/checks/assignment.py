@@ -190,3 +190,18 @@ def update_on_read(t: Trial) -> None:
     v = filled(t, "sum", values)
     t.strategy.extended.update(v, lambda copy, x: copy.assign(copy.value() * 2 + x), (START,))
     t.expect(t.copies(v), [x * 2 + START for x in values])
+
+
+@check(
+    "assignment.read_in_update",
+    convention("StrategyExtended.update"),
+    after=["assignment.update_on_read"],
+    needs={COPIES},
+    modes=ONLY_EAGER,
+)
+def read_in_update(t: Trial) -> None:
+    """Inside `update`, a sync-on-read variable reads as its copy on that device."""
+    values = distinct(t.replicas)
+    v = filled(t, "sum", values)
+    t.strategy.extended.update(v, lambda copy: copy.assign_add(v.read_value()))
+    t.expect(t.copies(v), [x * 2 for x in values])

@@ -92,6 +92,7 @@ def within_the_contract(value: Choices, table: Table) -> Choices:
         "rows": not has_rows,
         "kind": not takes_slices,
         "indices": not is_sparse,
+        "before": is_whole or value.get("method") != "assign",
         "carried_by": is_sparse,
         "read": value.get("read") == "gather" and value["shape"] == "scalar",
         "loss": value.get("loss") == "looks_up_rows" and value["shape"] == "scalar",

@@ -7,7 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from distcheck.conformance.checks.generated.choices import Choices, Compared, Program, table_of
+from distcheck.conformance.checks.generated.choices import (
+    OPTIONS,
+    Choices,
+    Compared,
+    Program,
+    table_of,
+)
 from distcheck.conformance.checks.generated.values import (
     across_the_replicas,
     arrays,
@@ -99,7 +105,8 @@ _PASSED = table_of(
     callable=("a_function", "a_partial", "a_method", "an_object"),
 )
 RUN = Program({**_PASSED, **table_of("carried_by")}, run, eager_count=8, traced_count=5)
-MERGE_CALL = Program(_PASSED, merge_call, eager_count=10, traced_count=4)
+_SOURCES = (*OPTIONS["source"], "a_branch")
+MERGE_CALL = Program({**_PASSED, "source": _SOURCES}, merge_call, eager_count=10, traced_count=4)
 COMPOSITE = Program(
     table_of(
         "rows",

@@ -30,8 +30,10 @@ from distcheck.conformance.suite.trial import Trial, Value
 
 def first_value(value: Choices) -> Array:
     """It is zero beside a number that has no digit to spare, so that their sum is exact."""
-    array = numbers({**value, "numbers": "small"}, 5, dense_shape(value))
-    return np.zeros_like(array) if value.get("numbers") == "precise" else array
+    before = value.get("before", "small")
+    array = numbers({**value, "numbers": before}, 5, dense_shape(value))
+    is_zero = value.get("numbers") == "precise" and before == "small"
+    return np.zeros_like(array) if is_zero else array
 
 
 def as_promised(t: Trial, values: list[Choices]) -> list[Choices]:
@@ -120,7 +122,11 @@ def on_read(t: Trial, values: list[Choices]) -> list[Compared]:
     values = as_promised(t, values)
     zeros = [np.zeros_like(first_value(value)) for value in values]
     variables = [
-        t.variable(zero, on_read=True, aggregation=value["aggregation"])
+        t.variable(
+            first_value(value) if value["method"] == "assign" else zero,
+            on_read=True,
+            aggregation=value["aggregation"],
+        )
         for value, zero in zip(values, zeros, strict=True)
     ]
     write(t, values, variables)
@@ -179,6 +185,7 @@ _UPDATES = table_of(
     *("shape", "known", "numbers", "source"),
     aggregation=AGGREGATIONS,
     method=METHODS,
+    before=("small", "not_finite"),
     read=("read_value", "convert", "gather"),
 )
 _BY = ("the_replicas", "the_scope", "extended_update")

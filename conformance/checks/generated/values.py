@@ -135,12 +135,18 @@ def launched(t: Trial, values: list[Choices], step: Callable[[list[Value]], Valu
         return by_function(lambda context: t.tf.constant(mine[context.replica_id_in_sync_group]))
 
     passed = [n for n, value in enumerate(values) if value.get("source") == "argument"]
+    branched = [n for n, value in enumerate(values) if value.get("source") == "a_branch"]
     given = t.strategy.run(lambda: {n: t.mine(parts[n]) for n in passed}) if passed else {}
     for n, value in enumerate(values):
         if value.get("source") == "value_function" and by_function:
             given[n] = from_a_function(parts[n])
 
+    def in_a_branch() -> dict[int, Value]:
+        return {n: t.mine(parts[n]) for n in branched}
+
     def make(given: dict[int, Value]) -> Value:
+        if branched:
+            given = {**given, **t.tf.cond(t.tf.constant(True), in_a_branch, in_a_branch)}
         tensors = [
             t.tf.identity(given[n]) if n in given else t.mine(parts[n]) for n in range(len(values))
         ]
