@@ -18,11 +18,13 @@ from distcheck.reports.suite.values import show_pair
 
 def for_failures(run: Run, catalogue: Catalogue) -> Iterator[dict[str, Any]]:
     """One TOML table for each subject and clause, or more if its cases fail in different modes."""
-    by_clause: dict[tuple[str, str], list[Result]] = {}
+    by_clause: dict[tuple[str, str, str], list[Result]] = {}
     for result in run.results:
-        by_clause.setdefault((result.subject, result.clause), []).append(result)
+        # A kernel's outcomes name causes, each of which deserves a reason of its own.
+        cause = result.outcome if run.subjects[result.subject].kind == "kernel" else ""
+        by_clause.setdefault((result.subject, result.clause, cause), []).append(result)
     default = {(case.id, case.mode) for case in catalogue.cases}
-    for (subject, clause), results in by_clause.items():
+    for (subject, clause, _), results in by_clause.items():
         for modes, failures in _by_modes(results, default).items():
             cases = list(dict.fromkeys(failure.check for failure in failures))
             yield {

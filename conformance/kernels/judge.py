@@ -191,11 +191,14 @@ class Call:
             terms = self.columns[:, due.column[at]]
             evidence["inputs"] = {"replicas": list(map(recorded, terms))}
             evidence["symptom"] = _symptom(terms, self.sample.op, got[at], expected, bound)
+        stated = recorded(expected)
+        if rounded:
+            stated, bound = " or ".join(dict.fromkeys(str(end[at]) for end in rounded)), 0
         raise KernelFault(
             f"rank {rank} is wrong at {list(at)} ({wrong.sum():,} of {wrong.size:,} are wrong)",
             "NaN is lost" if expected != expected else "wrong value",
-            expected=recorded(expected),
-            got=recorded(got[at]),
+            expected=stated,
+            got=str(got[at]) if rounded else recorded(got[at]),
             bound=min(float(bound), sys.float_info.max),
             **evidence,
         )

@@ -17,6 +17,7 @@ from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.config.expectations import Expectation
 from distcheck.conformance.kernels import cases, loading, published, standalone, tasks, worker
 from distcheck.conformance.kernels.cases import KernelCase
+from distcheck.conformance.kernels.faults import KernelFault
 from distcheck.conformance.kernels.judge import JUDGES, Call, Kernel, options_of
 from distcheck.conformance.kernels.messages import LoadKernel
 from distcheck.conformance.kernels.samples import LAYOUTS
@@ -25,6 +26,7 @@ from distcheck.conformance.processes.loopback import restrict_to_loopback
 from distcheck.conformance.repro.bundle import bundle
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reports.kernels.terminal import schedule_file
+from distcheck.reports.suite.values import show_pair
 
 _MOST_ELEMENTS = 1000
 _UNSEEN = ("ranks differ", "shared memory", "changed input", "no array")
@@ -86,7 +88,15 @@ def repeat(name: str, case_id: str) -> None:
         sys.exit(0 if file.is_right else 1)
     task = cases.find(case_id).task
     job = LoadKernel(subject=KernelSubject.named(name, task.collective), rank=0, ports=[])
-    worker.perform(name, loading.load(job)[0], task)
+    try:
+        worker.perform(name, loading.load(job)[0], task)
+    except KernelFault as fault:
+        if fault.raised:
+            raise  # The traceback leads to the kernel's line.
+        if not fault.difference:
+            sys.exit(f"Wrong: {fault}")
+        expected, got = show_pair(fault.difference.expected, fault.difference.got)
+        sys.exit(f"Wrong: {fault}. Expected {expected}, and got {got}")
 
 
 def _standalone(subject: KernelSubject, case: KernelCase) -> str:

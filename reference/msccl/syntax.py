@@ -23,6 +23,12 @@ _RULES = (
     'line, with attributes like name="value" of at most 255 bytes. The first word of a comment '
     "has no equals sign."
 )
+_ADVICE = {
+    ("\xef", "\xfe", "\xff"): "Save it as UTF-8 without a byte order mark.",
+    ("\t",): "Replace its tabs with spaces.",
+    ("<?xml",): "Remove the XML declaration.",
+}
+"""For what editors add, by how it begins."""
 _NUMBER = re.compile(r"\s*([-+]?)(?:0x([0-9a-f]+)|(0[0-7]*)\d*|(\d+))\s*", re.ASCII | re.IGNORECASE)
 
 
@@ -42,10 +48,9 @@ def opening_tags(data: bytes) -> Iterator[dict[str, str]]:
             break
     if position < len(text):
         line = text.count("\n", 0, position) + 1
-        found = ascii(text[position : position + 12])
-        if position == 0 and text[0] in "\xef\xfe\xff":
-            found = "the byte order mark"
-        raise Refusal(f"The executors' parser stops in line {line}, at {found}. {_RULES}")
+        rest = text[position : position + 12]
+        advice = next((how for start, how in _ADVICE.items() if rest.startswith(start)), _RULES)
+        raise Refusal(f"The executors' parser stops in line {line}, at {rest!a}. {advice}")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -72,7 +72,7 @@ def conditions(failures: Sequence[Result], results: Sequence[Result]) -> Iterato
     """Names the rank counts, dtypes or ops, among those that were judged, that failures keep to."""
     clauses = {failure.clause for failure in failures}  # Others say nothing of what they need.
     judged = [*failures, *(r for r in results if r.clause in clauses and r.status == "pass")]
-    for name in _LIMITED:
+    for name in (*_LIMITED, "root"):
         failing = _by_value(failures, name)
         passing = [value for value in _by_value(judged, name) if value and value not in failing]
         if passing and "" not in failing:

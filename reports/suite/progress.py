@@ -44,5 +44,5 @@ def progress(console: Console, subject: str, total: int) -> Iterator[Callable[[R
         with bar:
             yield advance
     else:
-        say(f"{subject}: {total} cases")
+        say(f"{subject}: 1 case" if total == 1 else f"{subject}: {total} cases")
         yield advance

@@ -54,14 +54,14 @@ def explain(result: Result, clause: Clause | None) -> str:
         rows.append(("At", "\n".join(result.raised.frames)))
     rows += [("Reason", result.reason), ("Note", result.note)]
     if result.same_as:
-        rows.append(("Accept", _expectation(result.same_as.model_dump())))
+        rows.append(("Accept", _expectation(result.same_as.model_dump(exclude={"subjects"}))))
     rows += [("Stacks", result.stacks), ("Log", result.log), ("Repro", result.repro)]
     return "\n".join([heading(result), *table(rows)])
 
 
 def _expectation(entry: dict[str, Any]) -> str:
     """The entry of an expectation file that accepts the given outcomes, and no others."""
-    keys = ("cases", "modes", "outcomes", "reason")
+    keys = ("cases", "subjects", "modes", "outcomes", "reason")
     fields = {key: value for key in keys if (value := entry.get(key))}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
     return "\n".join(["[[known]]", *lines, "strict = false"])
@@ -151,7 +151,9 @@ def _print_kernel_causes(results: list[Result], run: Run, console: Console) -> N
         entry = {"cases": kernel_causes.patterns(failures), "outcomes": [first.outcome]}
         if first.raised and 1 < len(failures) == sum(r.status != "unsupported" for r in results):
             rows.append(("Hint", _IN_EVERY_CASE))
-        rows.append(("Accept", _expectation({**entry, "reason": "Say why."})))
+        rows.append(
+            ("Accept", _expectation({**entry, "subjects": [first.subject], "reason": "Say why."}))
+        )
         _print_explained(first, run, console, rows)
     for refusal in refusals:
         values = f"{refusal.parameter} = {', '.join(refusal.refused)}"

@@ -101,6 +101,10 @@ def test_the_examples_do_what_they_say(distcheck, execute, first_fault):
     assert done.code == 1
     assert "Rank 0, chunk 0: the contribution of rank 0 is missing" in done.out
     assert "It never fails with ranks = 1, 2." in done.out
+    done = distcheck(
+        "kernels", f"{FAULTS}:ignores_the_root", "--collective", "broadcast", "--ranks", 4
+    )
+    assert "It never fails with root = 0." in done.out
     assert first_fault(f"{EXAMPLES / 'pairwise.py'}:pairwise") is None
     assert "not bitwise equal" in first_fault(f"{EXAMPLES / 'pairwise.py'}:own_first")
     assert execute(sys.executable, EXAMPLES / "chain.py").out.startswith("[ 0  6 12]")
