@@ -116,7 +116,7 @@ COMPOSITE = Program(
         through=("run", "merge_call"),
     ),
     composite,
-    eager_count=40,
+    eager_count=100,
     traced_count=12,
     dtypes=COMMON,
 )
