@@ -47,7 +47,7 @@ def add_options(parser: ArgumentParser) -> None:
         action="store_true",
         help="stop at the first failure, and try one case of every clause first",
     )
-    text = "cases at once (default: the cores, up to 4)"
+    text = "cases at once (default: up to 4, by the number of cores)"
     add("-j", dest="jobs", type=number(int, 1, 256), metavar="N", help=text)
     text = "seconds per case (default: 20, and 5 once the subject has hung)"
     add("--timeout", type=SECONDS, metavar="S", help=text)
@@ -126,7 +126,9 @@ def _examine(
         order = recording.with_prerequisites(order, examination.catalogue)
     if arguments.pdb:
         return Debugger(pool, examination, arguments.timeout).examine(order, arguments.exit_first)
-    jobs = arguments.jobs or default_jobs(examination.examinee.subject)
+    jobs = arguments.jobs or default_jobs(
+        examination.examinee.subject, exit_first=arguments.exit_first
+    )
     with progress(console, examination.examinee.name, len(order)) as advance:
         return examine(examination, order, jobs, advance, arguments.exit_first)
 

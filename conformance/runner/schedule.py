@@ -84,7 +84,10 @@ def _work(
         done.put(error)
 
 
-def default_jobs(subject: Subject) -> int:
+def default_jobs(subject: Subject, *, exit_first: bool) -> int:
+    if not (subject.tasks() or exit_first):
+        # A job also waits for its twin and for prerequisites, so a spare one keeps the cores busy.
+        return min(cores() + 1, 4)
     # Ranks wait for one another much of the time, so a group of two keeps about one core busy.
     return max(2 * min(cores(), 4) // max(len(subject.ranks()), 2), 1)
 
