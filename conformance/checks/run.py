@@ -379,3 +379,20 @@ def control_flow(t: Trial) -> None:
     starts = t.spread([np.int32(r % 2 * 20) for r in range(t.replicas)])
     got = t.unpack(t.tf.function(lambda x: t.strategy.run(step, (x,)))(starts))
     t.expect(got, [[15, 20][r % 2] for r in range(t.replicas)], "x after the loop")
+
+
+@check(
+    "run.replica_id_in_a_branch",
+    convention("ReplicaContext.replica_id_in_sync_group, tf.cond"),
+    after=["run.replica_id", "run.args"],
+    needs={TENSORFLOW},
+    modes=TRACED,
+)
+def replica_id_in_a_branch(t: Trial) -> None:
+    """A replica that first asks for its id inside a traced branch can also use it afterwards."""
+
+    def my_id() -> Value:
+        return t.tf.cast(t.context.replica_id_in_sync_group, "int64") + 1
+
+    got = t.run(lambda: t.tf.cond(t.tf.constant(True), my_id, my_id) + my_id())
+    t.expect(got, [2 * (r + 1) for r in range(t.replicas)], "twice the id, counted from 1")

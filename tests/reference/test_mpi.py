@@ -77,11 +77,36 @@ if MPI.get_vendor()[0] == "MPICH":
 comm.Free()
 """
 
+EVERY_ALGORITHM = """
+import itertools
+import numpy as np
+from mpi4py import MPI
+from distcheck.reference import collectives as c
 
-def test_the_built_in_collectives_agree_with_mpis_own(distcheck):
-    done = distcheck("kernels", "--ranks", 2, "--dtype", "int8", "--collective", "broadcast")
+comm = MPI.COMM_WORLD
+values = list(np.random.default_rng(0).random((comm.size, 7), "float32"))
+calls = [
+    (c.all_reduce, ["mean"]), (c.reduce, ["prod", 2]), (c.reduce_scatter, ["max"]),
+    (c.broadcast, [1]), (c.all_gather, []), (c.all_to_all, []), (c.permute, [[(0, 2), (2, 1)]]),
+]
+for algorithm, (collective, arguments) in itertools.product(c.ALGORITHMS, calls):
+    got = c.over_mpi(collective, comm, values[comm.rank], *arguments, algorithm=algorithm)
+    due = collective(values, *arguments, algorithm=algorithm)[comm.rank]
+    assert np.array_equal(got, due), (algorithm, collective)
+"""
+
+
+def test_the_built_ins_are_also_tried_over_mpi(distcheck):
+    limits = "--ranks", 3, "--dtype", "int8", "--collective", "broadcast"
+    done = distcheck("kernels", *limits, "--json", "distcheck-results.json")
     assert done.code == 0, done.out + done.err
-    assert done.out.partition("Over MPI, 3 processes")[2].count("  pass ") == 8, done.out
+    assert {r["status"] for r in done.run["results"] if r["subject"] == "over_mpi"} == {"pass"}
+
+
+def test_every_schedule_gives_the_same_bits_across_processes(execute, tmp_path):
+    command = [*mpi.launcher(3, tmp_path), sys.executable, "-m", "mpi4py", "-c", EVERY_ALGORITHM]
+    done = execute(*command, timeout=120)
+    assert done.code == 0, done.out + done.err
 
 
 def test_a_mistake_on_one_rank_raises_on_all(execute, tmp_path):

@@ -162,7 +162,7 @@ def test_list_gives_every_clause_with_its_source(distcheck):
     assert [line for line in out.splitlines() if not line.startswith(" ")] == clauses
     assert out.count("Source: ") == len(clauses)
     assert "tf.central_storage" in distcheck("list").out
-    assert "all_reduce.sum[dtype=int32]  eager function" in distcheck("list", "checks").out
+    assert "all_reduce.sum[dtype=float32]  eager function" in distcheck("list", "checks").out
 
 
 def test_the_controller_imports_no_tensorflow(execute):

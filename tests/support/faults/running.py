@@ -21,6 +21,11 @@ def control_flow_is_not_converted(original, fn, *args, **kwargs):
     return original(tf.autograph.experimental.do_not_convert(fn), *args, **kwargs)
 
 
+@fault("run.replica_id_in_a_branch", "context.replica_id_in_sync_group")
+def the_replica_id_is_made_once(original):
+    return vars(original.self).setdefault("kept_id", original())
+
+
 @fault("values.context", "extended._experimental_distribute_values_from_function")
 def value_context_counts_one(original, fn):
     context = tf.distribute.experimental.ValueContext
