@@ -22,6 +22,7 @@ class Pause(NamedTuple):
     merge_fn: Function | None = None
     name_scope: str = ""
     is_eager: bool = False
+    variable_scope: Any = None
 
 
 class Replica(tf.distribute.ReplicaContext):
@@ -60,7 +61,8 @@ class Replica(tf.distribute.ReplicaContext):
         if tf.compat.v1.get_default_graph() is not self._graph:
             raise RuntimeError("merge_call cannot be used in a nested tf.function or control flow")
         scope, is_eager = tf.get_current_name_scope(), tf.executing_eagerly()
-        self._outbox.put(Pause((args, kwargs), merge_fn, scope, is_eager))
+        variable_scope = tf.compat.v1.get_variable_scope()
+        self._outbox.put(Pause((args, kwargs), merge_fn, scope, is_eager, variable_scope))
         return _receive(self._inbox)
 
     def _main(self, fn: Function, args: Any, kwargs: Any) -> None:
@@ -112,7 +114,11 @@ def run_on_each(strategy: Any, fn: Function, args: Any, kwargs: Any) -> Any:
             first, value = pauses[0], regroup([pause.value for pause in pauses])
             if first.merge_fn is None:
                 return value
-            with _eager_if(first.is_eager), _name_scope(first.name_scope):
+            with (
+                _eager_if(first.is_eager),
+                tf.compat.v1.variable_scope(first.variable_scope, auxiliary_name_scope=False),
+                _name_scope(first.name_scope),
+            ):
                 result = first.merge_fn(strategy, *value[0], **value[1])
             pauses = [each.resume(select_replica(i, result)) for i, each in enumerate(replicas)]
 
