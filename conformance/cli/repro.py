@@ -26,9 +26,8 @@ def add_options(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     configuration = Configuration.read(arguments.checks)
     clause = arguments.case.partition("[")[0]
-    is_of_kernels = clause in kernel_cases.catalogue().checks.keys() - {
-        *configuration.catalogue.checks
-    }
+    is_of_strategies = clause in configuration.catalogue.checks  # A user's check may have any id.
+    is_of_kernels = not is_of_strategies and clause in kernel_cases.catalogue().checks
     if is_of_kernels or arguments.subject in LIBRARIES or arguments.launcher:
         print(of_kernels.script(arguments.subject, arguments.case, arguments.launcher), end="")
         return 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from distcheck.conformance.kernels.tasks import COLLECTIVES, DTYPES, MOST_RANKS,
 from distcheck.conformance.suite.cases import Case, Check
 from distcheck.conformance.suite.catalogue import Catalogue
 from distcheck.conformance.suite.sources import Source
+from distcheck.reports.suite.kernel_causes import parameters
 
 AREA = "kernel"
 _ON_SYMBOLS = {
@@ -62,7 +62,7 @@ def catalogue(given: Iterable[Task] = ()) -> Catalogue:
 
 def find(case_id: str) -> KernelCase:
     """An id says all that is needed to make its case again."""
-    given = dict(re.findall(r"(\w+)=(\w+)", case_id))
+    given = parameters(case_id)
     clause = case_id.partition("[")[0].removeprefix(f"{AREA}.")
     collective, ranks, root = (given.get(name, "") for name in ("collective", "ranks", "root"))
     pool: Iterable[Task] = []

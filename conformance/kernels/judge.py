@@ -166,9 +166,8 @@ class Call:
             others[f"the result of rank {rank}"] = got
 
     def _require_due(self, rank: int, got: Array) -> None:
-        due, rounded = self.due[rank], self.rounded(rank)
-        if got.dtype.name != self.sample.dtype:
-            rounded = None
+        due = self.due[rank]
+        rounded = self.rounded(rank) if got.dtype.name == self.sample.dtype else None
         for what in ["shape"] if rounded else ["shape", "dtype"]:
             expected, found = getattr(due.value, what), getattr(got, what)
             if expected != found:

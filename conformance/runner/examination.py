@@ -65,7 +65,6 @@ class Examination(Generic[E]):
         self._results: dict[Case, Future[Result]] = {}
         self._lock = threading.Lock()
         self._confirmed: set[str] = set()
-        self._hangs = False
         self._losses: list[Result] = []
         self._leaks: list[Result] = []
         self.unrepeated: list[Result] = []
@@ -172,20 +171,22 @@ class Examination(Generic[E]):
                 )
         if found.result.status in BROKEN:
             self._confirmed.add(case.check.clause)
-            self._hangs |= found.result.status == "timeout"
         if found.result.status in ("crash", "timeout"):
             self._losses.append(found.result)
         return found
 
     def _attempt(self, case: Case, *, fresh: bool) -> Finding:
-        found = self.examinee.attempt(case, fresh=fresh, has_hung=self._hangs)
+        found = self.examinee.attempt(case, fresh=fresh, has_hung=self._has_hung())
         return replace(found, result=self.examinee.known(case, found.result))
+
+    def _has_hung(self) -> bool:
+        return any(lost.status == "timeout" for lost in self._losses)
 
     def _is_in_doubt(self, failure: Finding) -> bool:
         """Once a failure of a clause has been repeated, its others are taken for true."""
         is_confirmed = failure.result.clause in self._confirmed
         if failure.result.status == "timeout":  # A slow machine would explain it.
-            return not (is_confirmed or self._hangs)
+            return not (is_confirmed or self._has_hung())
         return failure.may_be_chance or (failure.may_be_inherited and not is_confirmed)
 
     def _report_leaks(self, case: Case) -> Result:

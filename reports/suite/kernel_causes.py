@@ -30,17 +30,21 @@ class Refusal:
         return f"-k '{' and '.join(f'not {self.parameter}={x}' for x in self.refused)}'"
 
 
-def parameters(result: Result) -> dict[str, str]:
-    return dict(re.findall(r"(\w+)=(\w+)", result.check))
+def parameters(case_id: str) -> dict[str, str]:
+    return dict(re.findall(r"(\w+)=(\w+)", case_id))
 
 
 def grouped(results: Sequence[Result]) -> tuple[list[Refusal], list[list[Result]]]:
     """Returns what one subject refuses, and its other failures by what goes wrong, and where."""
+    if not any(result.status in BROKEN for result in results):
+        return [], []
     tried = [result for result in results if result.status in {*BROKEN, "pass", "known"}]
     refusals = []
     while found := [each for name in _LIMITED if (each := _refusal(tried, name))]:
         refusals.append(widest := max(found, key=lambda each: len(each.failures)))
-        tried = [r for r in tried if parameters(r).get(widest.parameter) not in widest.refused]
+        tried = [
+            r for r in tried if parameters(r.check).get(widest.parameter) not in widest.refused
+        ]
     groups: dict[tuple[str, ...], list[Result]] = {}
     for failure in (result for result in tried if result.status in BROKEN):
         place = failure.raised.frames[-1:] if failure.raised else []
@@ -51,7 +55,7 @@ def grouped(results: Sequence[Result]) -> tuple[list[Refusal], list[list[Result]
 def _by_value(results: Sequence[Result], name: str) -> dict[str, list[Result]]:
     found: dict[str, list[Result]] = {}
     for result in results:
-        found.setdefault(parameters(result).get(name, ""), []).append(result)
+        found.setdefault(parameters(result.check).get(name, ""), []).append(result)
     return found
 
 
@@ -86,7 +90,7 @@ def patterns(failures: Sequence[Result]) -> list[str]:
     """For an expectation: each clause, with the parameters that all its failures share."""
     found = []
     for clause in dict.fromkeys(failure.clause for failure in failures):
-        first, *others = (parameters(f).items() for f in failures if f.clause == clause)
+        first, *others = (parameters(f.check).items() for f in failures if f.clause == clause)
         shared = [f"{k}={v}" for k, v in first if all((k, v) in other for other in others)]
         found.append(f"{clause}[{','.join(shared)}]" if shared else clause)
     return found

@@ -73,12 +73,18 @@ def table_of(*names: str, **others: tuple[str, ...]) -> Table:
     return {**{name: OPTIONS[name] for name in names}, **others}
 
 
+def is_by_replicas(value: Choices) -> bool:
+    """Whether the replicas make its update, as they do unless it has chosen otherwise."""
+    return bool(value.get("updated_by", "the_replicas") == "the_replicas")
+
+
 def within_the_contract(value: Choices, table: Table) -> Choices:
     """Resets to its plainest option each choice that the others rule out or make meaningless."""
     is_whole = not value["dtype"].startswith(("float", "bfloat"))
     is_along_an_axis = value.get("axis", "none") != "none"
-    is_by_replicas = value.get("updated_by", "the_replicas") == "the_replicas"
-    takes_slices = is_by_replicas and not is_along_an_axis and value.get("method") != "assign"
+    takes_slices = (
+        is_by_replicas(value) and not is_along_an_axis and value.get("method") != "assign"
+    )
     is_sparse = takes_slices and value.get("kind", "dense") != "dense"
     has_rows = is_sparse or is_along_an_axis
     # In a sum of that many rows, any answer would be within the bound.

@@ -18,11 +18,12 @@ from distcheck.conformance.checks.generated.values import (
     by_place,
     by_value,
     combined,
+    joined,
     launched,
     on_the_replicas,
 )
 from distcheck.conformance.checks.on_read import filled
-from distcheck.conformance.checks.support.samples import Array, truth
+from distcheck.conformance.checks.support.samples import truth
 from distcheck.conformance.suite.encoding import Replicas
 from distcheck.conformance.suite.trial import Trial, Value
 
@@ -36,18 +37,16 @@ def _totals(t: Trial, values: list[Choices], got: list[Replicas]) -> list[Compar
         if value.get("axis", "none") == "none":
             total, bound = combined(value, value["op"], t.replicas)
         else:
-            total, bound = truth(value["op"], np.moveaxis(_joined(t, value), axis_of(value), 0))
+            total, bound = truth(
+                value["op"], np.moveaxis(joined(value, t.replicas), axis_of(value), 0)
+            )
         compared.append(Compared(results, [total] * t.replicas, bound))
     return compared
 
 
-def _joined(t: Trial, value: Choices) -> Array:
-    return np.concatenate(arrays(value, t.replicas), axis_of(value))
-
-
 def _gathered(t: Trial, values: list[Choices], got: list[Replicas]) -> list[Compared]:
     pairs = zip(values, got, strict=True)
-    return [Compared(results, [_joined(t, value)] * t.replicas) for value, results in pairs]
+    return [Compared(results, [joined(value, t.replicas)] * t.replicas) for value, results in pairs]
 
 
 def _options(t: Trial, value: Choices) -> Value:

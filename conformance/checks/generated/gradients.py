@@ -11,6 +11,7 @@ from distcheck.conformance.checks.generated.values import (
     axis_of,
     by_place,
     by_value,
+    joined,
     launched,
     numbers,
 )
@@ -65,8 +66,7 @@ def all_gather_gradient(t: Trial, values: list[Choices]) -> list[Compared]:
     def call(value: Choices, mine: Value) -> Value:
         return t.context.all_gather(mine, axis_of(value))
 
-    joined = [np.concatenate(arrays(value, t.replicas), axis_of(value)) for value in values]
-    weights = [_weights(t, *pair) for pair in zip(values, joined, strict=True)]
+    weights = [_weights(t, value, joined(value, t.replicas)) for value in values]
     compared = []
     for value, own, got in zip(values, weights, _gradients(t, values, weights, call), strict=True):
         total, bound = truth("sum", own)

@@ -8,7 +8,13 @@ import tempfile
 import numpy as np
 
 from distcheck.conformance.checks.generated.choices import Choices, Compared, Program, table_of
-from distcheck.conformance.checks.generated.state import as_promised, first_value, write, written
+from distcheck.conformance.checks.generated.state import (
+    as_promised,
+    declared,
+    first_value,
+    write,
+    written,
+)
 from distcheck.conformance.checks.generated.values import arrays, by_value
 from distcheck.conformance.checks.support.samples import Array, truth
 from distcheck.conformance.checks.support.writes import AGGREGATIONS, METHODS
@@ -57,11 +63,7 @@ def _to_be_saved(t: Trial, value: Choices) -> Value:
         variable = t.variable(saved, _is_on_read(value), aggregation=value["aggregation"])
         variable.assign(saved)  # The copies of a sum each begin with the whole of it.
         return variable
-    return t.tf.Variable(
-        saved,
-        synchronization=t.tf.VariableSynchronization[value["synchronization"].upper()],
-        aggregation=t.tf.VariableAggregation[value["aggregation"].upper()],
-    )
+    return t.tf.Variable(saved, **declared(t, value))
 
 
 def checkpoint(t: Trial, values: list[Choices]) -> list[Compared]:

@@ -11,6 +11,7 @@ from distcheck.conformance.checks.generated.choices import (
     Choices,
     Compared,
     Program,
+    is_by_replicas,
     table_of,
 )
 from distcheck.conformance.checks.generated.values import (
@@ -44,14 +45,10 @@ def as_promised(t: Trial, values: list[Choices]) -> list[Choices]:
     return [v | alike if v["aggregation"] == "only_first_replica" else v for v in values]
 
 
-def _is_by_replicas(value: Choices) -> bool:
-    return bool(value.get("updated_by", "the_replicas") == "the_replicas")
-
-
 def written(t: Trial, value: Choices, old: Array) -> tuple[Array, float]:
     """What a variable holds after the replicas' parts were aggregated into it, with a bound."""
     change, bound = dense_arrays(value, t.replicas)[0], 0.0
-    if value["aggregation"] != "only_first_replica" and _is_by_replicas(value):
+    if value["aggregation"] != "only_first_replica" and is_by_replicas(value):
         change, bound = combined(value, value["aggregation"], t.replicas)
     terms = [old, change]
     if value.get("kind") == "slices":  # Each row may be added to the variable by itself.
@@ -73,12 +70,12 @@ def write(t: Trial, values: list[Choices], variables: list[Value]) -> None:
 
     def step(mine: list[Value]) -> list[Value]:
         triples = zip(variables, mine, values, strict=True)
-        return [update(*triple) for triple in triples if _is_by_replicas(triple[2])]
+        return [update(*triple) for triple in triples if is_by_replicas(triple[2])]
 
     def program() -> Value:
         results = []
         for variable, value in zip(variables, values, strict=True):
-            if not _is_by_replicas(value):
+            if not is_by_replicas(value):
                 first = t.tf.constant(arrays(value, t.replicas)[0])
                 results.append(_update_across(t, variable, value, first))
         return results, launched(t, values, step)
@@ -149,7 +146,7 @@ def creation(t: Trial, values: list[Choices]) -> list[Compared]:
         # Eagerly each replica must ask for the variable. A trace may create it only once.
         for n, value in enumerate(values):
             if value["created_by"] == where and (t.mode == "eager" or n not in made):
-                made[n] = t.tf.Variable(_initial_value(t, value), **_declared(t, value))
+                made[n] = t.tf.Variable(_initial_value(t, value), **declared(t, value))
 
     def program() -> Value:
         with t.strategy.scope():
@@ -174,7 +171,7 @@ def _initial_value(t: Trial, value: Choices) -> Value:
     return t.tf.constant(first) if value["initial"] == "a_tensor" else first
 
 
-def _declared(t: Trial, value: Choices) -> dict[str, Value]:
+def declared(t: Trial, value: Choices) -> dict[str, Value]:
     return {
         "synchronization": t.tf.VariableSynchronization[value["synchronization"].upper()],
         "aggregation": t.tf.VariableAggregation[value["aggregation"].upper()],

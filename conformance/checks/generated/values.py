@@ -86,6 +86,11 @@ def dense_arrays(value: Choices, replicas: int) -> list[Array]:
     return [densified(value, part) for part in zip(indices(value, replicas), parts, strict=True)]
 
 
+def joined(value: Choices, replicas: int) -> Array:
+    """The replicas' parts, one after the other along the value's axis."""
+    return np.concatenate(arrays(value, replicas), axis_of(value))
+
+
 def combined(value: Choices, op: str, replicas: int) -> tuple[Array, float]:
     """The sum or the mean of the replicas' parts, as a dense array, and the rounding allowed."""
     total, bound = truth(op, dense_arrays(value, replicas))
