@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import platform
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ from distcheck.conformance.kernels.group import KernelAttempt, KernelGroup
 from distcheck.conformance.kernels.subjects import KernelSubject
 from distcheck.conformance.kernels.verdicts import verdict
 from distcheck.conformance.processes import mpi
-from distcheck.conformance.processes.supervisor import Supervisor
+from distcheck.conformance.processes.supervisors import Supervisors
 from distcheck.conformance.runner.examination import Finding
 from distcheck.conformance.runner.known import KnownFailures
 from distcheck.conformance.suite.cases import Case
@@ -35,18 +36,18 @@ class KernelExaminee:
 
     def __init__(
         self,
-        supervisor: Supervisor,
+        supervisors: Supervisors,
         subject: KernelSubject,
         limits: plan.Limits,
         expected: Sequence[Expectation],
         timeout: float,
     ) -> None:
         self.subject, self.name = subject, subject.name
-        self._supervisor, self._timeout = supervisor, timeout
+        self._supervisors, self._timeout = supervisors, timeout
         self._group: KernelGroup | None = None
-        self._passed: KernelCase | None = None
-        """A quick case that the present number of processes has passed."""
-        self._blind_restarts = 0
+        self._passed: dict[int, KernelCase] = {}
+        """For a rank count, a quick case that has passed."""
+        self._blind_restarts: Counter[int] = Counter()
         self.about = about = self._group_for(min(limits.counts or plan.PROCESSES)).about
         self.tasks = list(plan.tasks_of(subject, about, limits))
         self.catalogue = cases.catalogue(self.tasks)
@@ -81,10 +82,10 @@ class KernelExaminee:
         attempt = self._attempt(case)
         result = verdict(case, self.name, attempt)
         if result.status == "pass" and case.task.slowness < 1.01:
-            self._passed = case
+            self._passed[case.task.ranks] = case
         if result.status in BROKEN:
             result.repro = repro.command(self.subject, case, result.outcome)
-        if attempt.has_raised and not attempt.lost and not self._may_keep_processes():
+        if attempt.has_raised and not attempt.lost and not self._may_keep_processes(case):
             self.close()
         was_killed = bool(attempt.lost and attempt.lost.was_killed)
         return Finding(result, may_be_chance=result.status == "crash", was_killed=was_killed)
@@ -101,16 +102,17 @@ class KernelExaminee:
         attempt = self._group_for(task.ranks).attempt(task, self._timeout * task.slowness)
         if lost := attempt.lost:
             self.close()
-            if launcher and not (lost.hung or lost.stacks or self._passed or mpi.lacking()):
+            is_unexplained = not (lost.hung or lost.stacks or task.ranks in self._passed)
+            if launcher and is_unexplained and not mpi.lacking():
                 self._require_a_matching_mpi(task.ranks)
         return attempt
 
     def _require_a_matching_mpi(self, ranks: int) -> None:
         """Under another library's launcher, MPI can exit as it starts, which may be in a case."""
         plain = KernelSubject.named("mpi", launcher=self.subject.launcher)
-        KernelGroup(self._supervisor, plain, ranks).close()
+        KernelGroup(self._supervisors, plain, ranks).close()
 
-    def _may_keep_processes(self) -> bool:
+    def _may_keep_processes(self, case: KernelCase) -> bool:
         """An exception can leave ranks unfit for more, but to start new ones can take seconds.
 
         So they stay if they pass an earlier case again. While none has passed, they are replaced
@@ -118,23 +120,22 @@ class KernelExaminee:
         """
         if not self.subject.is_per_rank:
             return True
-        if self._passed and self._passed.task.ranks == getattr(self._group, "count", 0):
-            return verdict(self._passed, self.name, self._attempt(self._passed)).status == "pass"
-        self._blind_restarts += 1
-        return self._blind_restarts > _MOST_BLIND_RESTARTS
+        if passed := self._passed.get(case.task.ranks):
+            return verdict(passed, self.name, self._attempt(passed)).status == "pass"
+        self._blind_restarts[case.task.ranks] += 1
+        return self._blind_restarts[case.task.ranks] > _MOST_BLIND_RESTARTS
 
     def _group_for(self, ranks: int) -> KernelGroup:
         count = ranks if self.subject.is_per_rank else 1
         if self._group and self._group.count != count:
             self.close()
-            self._passed, self._blind_restarts = None, 0
         if not self._group:
             try:
-                self._group = KernelGroup(self._supervisor, self.subject, count)
+                self._group = KernelGroup(self._supervisors, self.subject, count)
             except CannotRun as error:
                 if not is_of_a_kill(error):
                     raise
-                self._group = KernelGroup(self._supervisor, self.subject, count)
+                self._group = KernelGroup(self._supervisors, self.subject, count)
         return self._group
 
     def close(self) -> None:

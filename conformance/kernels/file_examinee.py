@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from distcheck.adapters.subjects.subject import Description
 from distcheck.conformance.config.expectations import Expectation
@@ -23,10 +23,8 @@ class FileExaminee:
 
     most_losses: int | None = None
 
-    def __init__(
-        self, path: str, allowed: Collection[str], expected: Sequence[Expectation]
-    ) -> None:
-        self.name, self.environment = path, VERSIONS
+    def __init__(self, path: str, allowed: str | None, expected: Sequence[Expectation]) -> None:
+        self.name, self.environment, self._allowed = path, VERSIONS, allowed
         self.file = file = published.check(path, allowed)
         self.tasks = [Task("msccl", file.collective, file.ranks)]
         self.catalogue = cases.catalogue(self.tasks)
@@ -42,7 +40,10 @@ class FileExaminee:
         if self.file.is_right:
             return Finding(make_result(case, self.name, "pass", note=text))
         causes = "; ".join(sorted(fault.cause for fault in self.file.faults if not fault.allowed))
-        repro = shlex.join(["distcheck", "repro", self.name, case.id])
+        if self._allowed:  # The script of `repro` would allow nothing.
+            repro = shlex.join(["distcheck", "kernels", self.name, "--allow", self._allowed])
+        else:
+            repro = shlex.join(["distcheck", "repro", self.name, case.id])
         return Finding(
             make_result(case, self.name, "fail", outcome=causes, reason=text, repro=repro)
         )

@@ -16,7 +16,10 @@ from distcheck.conformance.processes.channel import Deadline
 from distcheck.conformance.processes.children import STARTUP_SECONDS, Child, Children
 from distcheck.conformance.processes.messages import Done, FindPorts, Ports, Rank
 from distcheck.conformance.processes.supervisor import Supervisor
+from distcheck.conformance.processes.supervisors import Supervisors
+from distcheck.conformance.runner.worker import preload_tensorflow
 
+_PRELOADS = {"tensorflow": preload_tensorflow, "torch": worker.preload_torch}
 _GRACE_SECONDS = 2.0
 """Once a rank has raised, the others may wait for it in vain."""
 
@@ -39,7 +42,9 @@ class KernelAttempt:
 class KernelGroup:
     """One process for each rank, or one for all."""
 
-    def __init__(self, supervisor: Supervisor, subject: KernelSubject, count: int) -> None:
+    def __init__(self, supervisors: Supervisors, subject: KernelSubject, count: int) -> None:
+        preload = None if subject.launcher else _PRELOADS.get(subject.name, worker.preload)
+        supervisor = supervisors.get(preload, isolate=subject.is_per_rank)
         self.count, self._children = count, Children(supervisor, worker.serve)
         self._is_launched, self._is_idle = bool(subject.launcher), False
         try:

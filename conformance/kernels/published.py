@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Collection
 
 from distcheck.adapters.errors import CannotRun
 from distcheck.adapters.user_code.address import existing_file
@@ -13,7 +12,8 @@ from distcheck.reference.msccl.program import Program
 from distcheck.reports.kernels.model import ScheduleFault, ScheduleFile
 
 
-def check(path: str, allowed: Collection[str] = ()) -> ScheduleFile:
+def check(path: str, allowed: str | None = None) -> ScheduleFile:
+    """`allowed` is a cause that does not make the file wrong."""
     gc.disable()  # Nothing is garbage until the proof is over.
     try:
         program = _read(path)
@@ -26,7 +26,7 @@ def check(path: str, allowed: Collection[str] = ()) -> ScheduleFile:
             fault.text,
             [(str(s), part) for s, part in fault.steps],
             fault.example,
-            cause in allowed,
+            cause == allowed,
         )
         for cause, fault in verdict.faults.items()
     ]

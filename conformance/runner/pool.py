@@ -11,6 +11,7 @@ from distcheck.adapters.errors import CannotRun, HostLost
 from distcheck.adapters.subjects.subject import Description, Subject
 from distcheck.conformance.processes.interpreter import Interpreter
 from distcheck.conformance.processes.supervisor import Supervisor
+from distcheck.conformance.processes.supervisors import Supervisors
 from distcheck.conformance.runner import worker
 from distcheck.conformance.runner.debugger_relay import Terminal
 from distcheck.conformance.runner.group import Attempt, Group
@@ -29,12 +30,10 @@ class Pool:
         terminal: Terminal | None = None,
     ) -> None:
         """With `terminal`, a worker can open a debugger."""
-        self.terminal = terminal
-        self.environment, self._interpreter = environment, interpreter
-        self._supervisors: dict[tuple[bool, bool], Supervisor] = {}
+        self.terminal, self.environment = terminal, environment
+        self._supervisors = Supervisors(environment, interpreter)
         self._idle: dict[Subject, list[Group]] = defaultdict(list)
         self._lock = threading.Lock()
-        self._closed = False
 
     def __enter__(self) -> Pool:
         return self
@@ -44,19 +43,8 @@ class Pool:
 
     def supervisor(self, subject: Subject) -> Supervisor:
         """Subjects share one if they agree in needing TensorFlow, and in needing a network."""
-        key = real, clustered = subject.real, bool(subject.tasks()) and not subject.listen
-        with self._lock:
-            self._require_open()
-            if key in self._supervisors and self._supervisors[key].has_ended:
-                self._supervisors.pop(key).close()
-            if new := key not in self._supervisors:
-                preload = worker.preload_tensorflow if real else worker.preload_reference
-                self._supervisors[key] = Supervisor(
-                    preload, self.environment, isolate=clustered, interpreter=self._interpreter
-                )
-        if new and clustered:
-            self._supervisors[key].warn_if_exposed()
-        return self._supervisors[key]
+        preload = worker.preload_tensorflow if subject.real else worker.preload_reference
+        return self._supervisors.get(preload, isolate=bool(subject.tasks()) and not subject.listen)
 
     def describe(self, subject: Subject) -> Description:
         """Brings the subject up, and returns what it says of itself."""
@@ -94,7 +82,7 @@ class Pool:
         except CannotRun:
             group.children.close()
             raise
-        self._require_open()  # Or else we ended the group ourselves.
+        self._supervisors.require_open()  # Or else we ended the group ourselves.
         if attempt.ends_group:
             group.children.close()
         else:
@@ -110,19 +98,13 @@ class Pool:
             return idle
         return Group(self.supervisor(subject), subject, terminal=self.terminal)
 
-    def _require_open(self) -> None:
-        if self._closed:
-            raise CannotRun("the run was stopped")
-
     def end_groups(self, subject: Subject) -> None:
         """Ends the idle groups of a subject."""
         for group in self._idle.pop(subject, []):
             group.children.close()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
+        self._supervisors.stop_starting()
         for subject in list(self._idle):
             self.end_groups(subject)
-        for supervisor in self._supervisors.values():
-            supervisor.close()
+        self._supervisors.close()

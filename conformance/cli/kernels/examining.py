@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from argparse import Namespace
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,16 @@ from rich.console import Console
 from distcheck.adapters.errors import CannotRun
 from distcheck.conformance.cli import result_files
 from distcheck.conformance.config import expectations
-from distcheck.conformance.kernels import cases, worker
+from distcheck.conformance.kernels import cases
 from distcheck.conformance.kernels.examinee import KernelExaminee
 from distcheck.conformance.kernels.file_examinee import FileExaminee
 from distcheck.conformance.kernels.plan import Limits
 from distcheck.conformance.kernels.subjects import BUILT_IN, KernelSubject, is_msccl
 from distcheck.conformance.outputs.saving import Output
 from distcheck.conformance.processes import mpi
-from distcheck.conformance.processes.supervisor import Supervisor
+from distcheck.conformance.processes.supervisors import Supervisors
 from distcheck.conformance.runner.examination import Examination
 from distcheck.conformance.runner.schedule import assemble, examine, join
-from distcheck.conformance.runner.worker import preload_tensorflow
 from distcheck.conformance.suite.cases import Case
 from distcheck.conformance.suite.catalogue import Catalogue
 from distcheck.conformance.suite.selection import matching, select
@@ -35,7 +34,6 @@ from distcheck.reports.suite.model import Run
 from distcheck.reports.suite.progress import progress
 
 _MPI_RANKS = 3  # The fewest that are not a power of two.
-_PRELOADS = {"tensorflow": preload_tensorflow, "torch": worker.preload_torch}
 
 
 class KernelRun:
@@ -52,8 +50,7 @@ class KernelRun:
         self._problems: dict[str, str] = {}
         """Why a subject has no verdict, by its name."""
         self._is_over = False
-        self._cleanup = contextlib.ExitStack()
-        self._supervisors: dict[tuple[Any, bool], Supervisor] = {}
+        self._supervisors = Supervisors()
 
     def main(self) -> int:
         arguments, names = self._arguments, self._arguments.kernels
@@ -62,7 +59,7 @@ class KernelRun:
             forms = [self._with_drawings(form) for form in forms]
         sources = [name if is_msccl(name) else name.rpartition(":")[0] for name in names]
         outputs = result_files.outputs(arguments, forms, list(filter(None, sources)))
-        with self._cleanup, outputs.saving(self._so_far, self._print):
+        with closing(self._supervisors), outputs.saving(self._so_far, self._print):
             for name in names or BUILT_IN:
                 try:
                     self._examine(name, self._limits)
@@ -77,7 +74,7 @@ class KernelRun:
     def _examine(self, name: str, limits: Limits) -> None:
         arguments = self._arguments
         if is_msccl(name):
-            file = FileExaminee(name, [arguments.allow], self._expected)
+            file = FileExaminee(name, arguments.allow, self._expected)
             if chosen := matching(arguments.k, file.catalogue.cases):
                 self._console.print(schedule_file(file.file), end="\n\n")
             self._chosen[examination := Examination[Any](file)] = chosen
@@ -85,17 +82,17 @@ class KernelRun:
             return
         subject = KernelSubject.named(name, arguments.collective, arguments.launcher)
         with self._console.status("Starting"):
-            supervisor = self._supervisor(subject)
-            kernel = KernelExaminee(supervisor, subject, limits, self._expected, arguments.timeout)
-        self._cleanup.callback(kernel.close)
-        chosen = matching(arguments.k, kernel.catalogue.cases)
-        if subject.is_per_rank:  # Each rank count needs other processes.
-            chosen.sort(key=lambda case: case.parameters["ranks"])
-        self._chosen[examination := Examination(kernel)] = chosen
-        if chosen:
-            with progress(self._console, name, len(chosen)) as advance:
-                examine(examination, chosen, 1, advance)
-        kernel.close()
+            kernel = KernelExaminee(
+                self._supervisors, subject, limits, self._expected, arguments.timeout
+            )
+        with closing(kernel):
+            chosen = matching(arguments.k, kernel.catalogue.cases)
+            if subject.is_per_rank:  # Each rank count needs other processes.
+                chosen.sort(key=lambda case: case.parameters["ranks"])
+            self._chosen[examination := Examination(kernel)] = chosen
+            if chosen:
+                with progress(self._console, name, len(chosen)) as advance:
+                    examine(examination, chosen, 1, advance)
 
     def _examine_over_mpi(self) -> None:
         """Ends a run of the built-ins, which must also work where MPI does not."""
@@ -111,16 +108,6 @@ class KernelRun:
             reason = str(error).strip()
         if reason:
             self._console.out(printable(f"Not run over MPI: {reason}."))
-
-    def _supervisor(self, subject: KernelSubject) -> Supervisor:
-        preload = None if subject.launcher else _PRELOADS.get(subject.name, worker.preload)
-        key = preload, subject.is_per_rank
-        if key not in self._supervisors:
-            self._supervisors[key] = new = Supervisor(preload, isolate=subject.is_per_rank)
-            self._cleanup.callback(new.close)
-            if subject.is_per_rank:
-                new.warn_if_exposed()
-        return self._supervisors[key]
 
     def _catalogue(self) -> Catalogue:
         return cases.catalogue(task for each in self._chosen for task in each.examinee.tasks)
