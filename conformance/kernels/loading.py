@@ -19,8 +19,7 @@ from distcheck.conformance.kernels.subjects import BUILT_IN
 from distcheck.conformance.processes import mpi
 from distcheck.reference.collectives import Schedule
 
-WORLD_SIZE_NAMES = ("ranks", "size", "world_size")
-_COUNT_NAMES = {*WORLD_SIZE_NAMES, "n", "num_ranks", "n_ranks", "nranks"}
+_COUNT_NAMES = {*signatures.WORLD_SIZE_NAMES, "n", "num_ranks", "n_ranks", "nranks"}
 _ARRAY_NAMES = {"values", "arrays", "tensors", "inputs", "buffers", "xs"}
 _IN_ONE_PROCESS = (
     "A schedule is a function of `ranks` that returns a Schedule. A kernel is a function of "
@@ -88,9 +87,8 @@ def _kernel(function: Any, collective: str, job: LoadKernel, about: KernelLoaded
     settings: dict[str, Callable[[], Any]] = {}
     if is_per_rank:
         settings = {"comm": lambda: mpi.world(len(job.ports)), "rank": lambda: job.rank}
-        # With a default, a `size` may well be that of something else.
-        counts = [p.name for p in parameters if p.name in WORLD_SIZE_NAMES and p.default is p.empty]
-        settings |= dict.fromkeys(["world_size", *counts], lambda: len(job.ports))
+        names = ["world_size", *signatures.world_size_names(parameters)]
+        settings |= dict.fromkeys(names, lambda: len(job.ports))
     takes = signatures.takes(name, parameters, offered | settings.keys(), forms)
     fixed = {key: make() for key, make in settings.items() if key in takes}
     call = functools.partial(signatures.by_keyword(function, parameters), **fixed)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import inspect
 import math
 import os
 import shlex
@@ -12,7 +11,6 @@ import textwrap
 from pathlib import Path
 
 from distcheck.adapters.errors import CannotRun
-from distcheck.adapters.subjects.ranks import rank_in_environment
 from distcheck.adapters.user_code.address import Address
 from distcheck.conformance.config.expectations import Expectation
 from distcheck.conformance.kernels import cases, loading, published, standalone, tasks, worker
@@ -22,8 +20,8 @@ from distcheck.conformance.kernels.judge import JUDGES, Call, Kernel, options_of
 from distcheck.conformance.kernels.messages import LoadKernel
 from distcheck.conformance.kernels.samples import LAYOUTS
 from distcheck.conformance.kernels.subjects import KernelSubject, is_msccl
-from distcheck.conformance.processes.loopback import restrict_to_loopback
 from distcheck.conformance.repro.bundle import bundle
+from distcheck.conformance.repro.watchdog import Watchdog
 from distcheck.reference.collectives.arguments import Array
 from distcheck.reports.kernels.terminal import schedule_file
 from distcheck.reports.suite.values import show_pair
@@ -110,21 +108,19 @@ def _standalone(subject: KernelSubject, case: KernelCase) -> str:
     offered = {"op": sample.op, "root": calls[-1].root, "world_size": n}
     inputs = "".join(f"    {_literal(array)},\n" for array in calls[0].originals)
     due = "".join({call.root: _due(call) for call in calls}.values())
+    parts = [Address.of(part) for part in (standalone.become_a_rank, standalone.array, Watchdog)]
     return f'''\
 """{case.id}
 
 {case.check.text}
 Run it with Python. It starts the ranks, and exits 1 if one of them does not get what is due.
 """
-import importlib
-import inspect
-{_code(inspect.getsource(standalone))}
-
-{bundle(Address.of(restrict_to_loopback), [Address.of(rank_in_environment)], "")[0]}
+import ml_dtypes  # It gives NumPy the dtype bfloat16.
+{bundle(Address.of(standalone.check), parts, "watchdog.start()")[0]}
 
 
-rank = become_a_rank({n}, {launcher!r}, rank_in_environment)
-restrict_to_loopback()
+rank = become_a_rank({n}, {launcher!r})
+watchdog = Watchdog()
 
 {_kernel(subject, task.collective)}
 
@@ -133,17 +129,8 @@ INPUTS = [
 DUE = {{  # For a root and a rank, its result and the error that is allowed.
 {due}}}
 
-offered = {offered!r} | {{"rank": rank}}
-_, *parameters = inspect.signature(kernel).parameters.values()
-options = {{p.name: offered[p.name] for p in parameters if p.name in offered}}
-for p in parameters:
-    if p.name == "comm":
-        options["comm"] = importlib.import_module("mpi4py.MPI").COMM_WORLD
-    elif p.name in {loading.WORLD_SIZE_NAMES!r} and p.default is p.empty:
-        options[p.name] = {n}
-got = kernel(INPUTS[rank], **options)
-if due := DUE.get((options.get("root", 0), rank)):
-    conclude(rank, got, *due)
+watchdog.start()
+check(kernel, INPUTS[rank], {offered!r} | {{"rank": rank}}, DUE)
 '''
 
 
@@ -160,20 +147,14 @@ def _kernel(subject: KernelSubject, collective: str) -> str:
     if not name:
         spec = importlib.util.find_spec(origin)
         assert spec
-        return (
-            f"{_code(Path(str(spec.origin)).read_text('utf-8'))}\n\nstart()\nkernel = {collective}"
-        )
+        _docstring, _, code = Path(str(spec.origin)).read_text("utf-8").partition("\n")
+        return f"{code}\n\nstart()\nkernel = {collective}"
     folder, module = (
         (str(Path(origin).parent), Path(origin).stem)
         if subject.address.in_a_file
         else (".", origin)
     )
     return f"sys.path.insert(0, {folder!r})\nkernel = importlib.import_module({module!r}).{name}"
-
-
-def _code(source: str) -> str:
-    """Without the docstring in its first line."""
-    return source.partition("\n")[2]
 
 
 def _literal(array: Array) -> str:

@@ -9,12 +9,19 @@ from typing import Any
 from distcheck.adapters.errors import CannotRun
 from distcheck.conformance.kernels.tasks import OPS
 
+WORLD_SIZE_NAMES = ("ranks", "size", "world_size")
+
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
     except ValueError:  # It is compiled, and does not say.
         return [inspect.Parameter("first", inspect.Parameter.POSITIONAL_ONLY)]
+
+
+def world_size_names(parameters: list[inspect.Parameter]) -> list[str]:
+    """Those that get the rank count. With a default, a `size` may be that of something else."""
+    return [p.name for p in parameters[1:] if p.name in WORLD_SIZE_NAMES and p.default is p.empty]
 
 
 def by_keyword(

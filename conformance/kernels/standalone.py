@@ -1,17 +1,20 @@
-"""What a repro needs besides the kernel. It imports nothing of distcheck."""
+"""The parts of a repro that runs a kernel with a process for each rank."""
 
+from __future__ import annotations
+
+import importlib
 import json
 import os
-import socket
-import subprocess
 import sys
-import time
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (It gives NumPy the dtype bfloat16.)
 import numpy as np
 
-PATIENCE_SECONDS = 120
+from distcheck.adapters.subjects.ranks import rank_in_environment
+from distcheck.conformance.kernels.signatures import by_keyword, parameters_of, world_size_names
+from distcheck.conformance.processes.loopback import restrict_to_loopback
+from distcheck.conformance.repro.cluster import report_success, start_tasks
+from distcheck.reference.collectives.bounds import within
 
 
 def introduce(rank: int, ports: list[int]) -> None:
@@ -25,48 +28,40 @@ def introduce(rank: int, ports: list[int]) -> None:
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(ports[0]))
 
 
-def become_a_rank(ranks: int, launcher: list[str], launched_rank: Any) -> int:
-    """Runs this script once for each rank, and returns only there.
-
-    Under a launcher, each process calls `launched_rank` to learn its rank.
-    """
-    if told := os.environ.get("REPRO_PORTS"):
-        rank: int = launched_rank() if launcher else int(sys.argv[1])
-        introduce(rank, json.loads(told))
-        return rank
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(ranks)]
-    os.environ["REPRO_PORTS"] = json.dumps([each.getsockname()[1] for each in listeners])
-    for listener in listeners:
-        listener.close()
-    command = [*launcher, sys.executable, __file__]
-    processes = [subprocess.Popen([*command, str(i)]) for i in range(1 if launcher else ranks)]
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    try:
-        while None in (codes := [p.poll() for p in processes]) and time.monotonic() < deadline:
-            deadline = min(deadline, time.monotonic() + 3) if any(codes) else deadline
-            time.sleep(0.1)
-    finally:
-        for process in processes:
-            process.terminate()
-    sys.exit(f"Wrong. The exit codes are {codes}." if set(codes) != {0} else 0)
+def become_a_rank(ranks: int, launcher: list[str]) -> int:
+    """Runs this script once for each rank, and returns only there."""
+    if "REPRO_FOLDER" not in os.environ:
+        start_tasks([("worker", rank) for rank in range(ranks)], ranks, launcher)
+    rank = rank_in_environment() if launcher else int(sys.argv[1])
+    assert rank is not None, "the launcher has given this process no rank"
+    addresses = json.loads(os.environ["REPRO_CLUSTER"])["worker"]
+    introduce(rank, [int(address.rpartition(":")[2]) for address in addresses])
+    restrict_to_loopback()
+    return rank
 
 
 def array(numbers: list[str], dtype: str, shape: tuple[int, ...]) -> Any:
     return np.array(numbers, dtype.replace("bfloat16", "float32")).astype(dtype).reshape(shape)
 
 
-def conclude(rank: int, got: Any, expected: Any, bound: Any, *rounded: Any) -> None:
+def check(kernel: Any, value: Any, offered: dict[str, Any], due: dict[Any, Any]) -> None:
+    """Calls the kernel with the `offered` arguments that it takes, and exits if it is wrong."""
+    parameters, rank = parameters_of(kernel), offered["rank"]
+    options = {p.name: offered[p.name] for p in parameters[1:] if p.name in offered}
+    options |= dict.fromkeys(world_size_names(parameters), offered["world_size"])
+    if any(p.name == "comm" for p in parameters):
+        options["comm"] = importlib.import_module("mpi4py.MPI").COMM_WORLD
+    got = by_keyword(kernel, parameters)(value, **options)
+    own = due.get((options.get("root", 0), rank))
+    if own and not _is_due(got, *own):
+        sys.exit(f"Rank {rank} expected\n{own[0]!r}\nand got\n{got!r}")
+    report_success(rank)
+
+
+def _is_due(got: Any, expected: Any, bound: Any, *rounded: Any) -> bool:
     """`rounded` is the least and the most that a mean of integers may be in their own dtype."""
-    is_right = (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    if rounded and (got.shape, got.dtype) == (expected.shape, rounded[0].dtype):
-        is_right = ((rounded[0] <= got) & (got <= rounded[1])).all()
-    elif is_right:
-        with np.errstate(all="ignore"):
-            close = (got == expected) | (got != got) & (expected != expected)
-            if expected.dtype.kind not in "iu":
-                close |= abs(got.astype(np.clongdouble) - expected.astype(np.clongdouble)) <= bound
-            if expected.dtype.kind == "c":
-                close |= ~np.isfinite(got) & ~np.isfinite(expected)
-        is_right = close.all()
-    if not is_right:
-        sys.exit(f"Rank {rank} expected\n{expected!r}\nand got\n{got!r}")
+    if got.shape != expected.shape:
+        return False
+    if rounded and got.dtype == rounded[0].dtype:
+        return bool(((rounded[0] <= got) & (got <= rounded[1])).all())
+    return got.dtype == expected.dtype and bool(within(got, expected, bound).all())

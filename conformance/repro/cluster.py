@@ -23,7 +23,7 @@ def become_a_rank(tf: Any, servers: list[Any], ranks: list[Any], server_cpus: in
     """Returns only in the processes that execute the check, and gives their rank."""
     tasks = servers + ranks
     if "REPRO_FOLDER" not in os.environ:
-        _start(tasks, len(ranks), [[sys.executable, __file__, str(i)] for i in range(len(tasks))])
+        start_tasks(tasks, len(ranks), [])
     task = _take_up(tasks[int(sys.argv[1])])
     if task in servers:
         start_server(tf, server_cpus).join()
@@ -33,27 +33,38 @@ def become_a_rank(tf: Any, servers: list[Any], ranks: list[Any], server_cpus: in
 def become_a_launched_rank(launcher: list[str], ranks: list[Any], source: str) -> int:
     """Likewise, for workers that a launcher starts. `source` tells each its rank."""
     if "REPRO_FOLDER" not in os.environ:
-        _start(ranks, len(ranks), [[*launcher, sys.executable, __file__]])
+        start_tasks(ranks, len(ranks), launcher)
     rank = launched_rank(source)
     assert rank is not None, "the launcher has given this process no rank"
     _take_up(ranks[rank])
     return rank
 
 
-def _start(tasks: list[Any], ranks: int, commands: list[list[str]]) -> NoReturn:
-    """Waits for the last `ranks` commands, or a failure. Exits 0 if the check held on each rank."""
+def start_tasks(tasks: list[Any], ranks: int, launcher: list[str]) -> NoReturn:
+    """Runs this script for each task, and exits 0 if it holds on the last `ranks` of them.
+
+    Without a launcher, each process gets the number of its task as an argument.
+    """
+    command = [*launcher, sys.executable, __file__]
+    commands = [command] if launcher else [[*command, str(i)] for i in range(len(tasks))]
     cluster = json.dumps(cluster_on(tasks, free_ports(len(tasks))))
     processes: list[subprocess.Popen[bytes]] = []
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "REPRO_CLUSTER": cluster, "REPRO_FOLDER": folder}
         try:
-            processes += (subprocess.Popen(command, env=environment) for command in commands)
+            processes += (subprocess.Popen(each, env=environment) for each in commands)
             while not any(codes := [p.poll() for p in processes]) and None in codes[-ranks:]:
                 time.sleep(0.1)
         finally:
             for process in processes:
                 process.terminate()  # A launcher then ends its workers.
-        sys.exit(int(len(list(Path(folder).glob("held-*"))) < ranks))
+        has_held = len(list(Path(folder).glob("held-*"))) == ranks
+    sys.exit(0 if has_held else "Wrong. At least one rank has not passed.")
+
+
+def report_success(rank: int) -> None:
+    """Leaves a file for `start_tasks`, since a launcher may not pass the exit code on."""
+    Path(os.environ["REPRO_FOLDER"], f"held-{rank}").touch()
 
 
 def _take_up(task: Any) -> Any:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
+from distcheck.conformance.repro.cluster import report_success
 from distcheck.conformance.repro.watchdog import Watchdog
 from distcheck.conformance.suite.encoding import same
 from distcheck.reports.suite.values import show_pair
@@ -32,8 +32,8 @@ def reproduce(
                 stated, got = show_pair(expected, seen["got"])
                 print(f"FAIL {seen['label']}\n  Expected  {stated}\n  Got       {got}")
     print(f"{wrong} of {len(t.observations)} values are wrong.", flush=True)
-    if not wrong and "REPRO_FOLDER" in os.environ:  # A launcher may not pass the exit code on.
-        Path(os.environ["REPRO_FOLDER"], f"held-{t.worker}").touch()
+    if not wrong and "REPRO_FOLDER" in os.environ:
+        report_success(t.worker)
     t.exchange(None)  # No worker may end while another still needs it.
     if watchdog.is_debugged and "REPRO_FOLDER" not in os.environ:
         sys.exit(int(wrong > 0))  # `python -m pdb` outlives this.

@@ -14,7 +14,7 @@ MOST_SECONDS = 60
 
 
 class Watchdog:
-    """Make it before the strategy, whose factory may have a breakpoint too."""
+    """Make it before the strategy or kernel is loaded, which may have a breakpoint too."""
 
     def __init__(self) -> None:
         self.is_debugged = False
