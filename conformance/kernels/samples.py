@@ -76,6 +76,8 @@ class Sample:
             numbers = _ordinary(random, self.ranks, self.op)
             if dtype.kind == "c" and self.op == "prod":
                 numbers = numbers * math.sqrt(0.5)  # So that the modulus is near 1.
+            if self.op == "sum":
+                numbers = _with_few_terms(numbers, 2 ** (int(info.nmant) - 1))
             numbers = _NUMBERS[self.numbers](random, numbers, info)
             real: Array = numbers.astype("float32" if info.bits == 16 else info.dtype)
             return real.astype(info.dtype)
@@ -110,6 +112,15 @@ def _ordinary(random: Random, ranks: int, op: str) -> Array:
         outlier = min(4 * ranks, 256) * (-1 if op == "min" else 1)
         np.fill_diagonal(numbers, np.abs(numbers.diagonal()) * outlier)
     return numbers
+
+
+def _with_few_terms(numbers: Array, most: int) -> Array:
+    """Zeroes all but `most` terms of each column, and keeps each rank's outlier.
+
+    With more, the error bound of a 16-bit sum would be as large as that outlier.
+    """
+    ranks, columns = np.indices(numbers.shape)
+    return np.where((ranks - columns) % len(numbers) < min(most, len(numbers)), numbers, 0)
 
 
 def _cancelling(random: Random, numbers: Array, info: Any) -> Array:

@@ -25,10 +25,11 @@ def first_fault(monkeypatch):
     monkeypatch.setattr(sys, "argv", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
 
-    def check(address, collective="all_reduce", counts=(3,)):
+    def check(address, collective="all_reduce", counts=(3,), dtypes=()):
         subject = KernelSubject.named(address, collective)
         kernels, about = loading.load(LoadKernel(subject=subject, rank=0, ports=[]))
-        found = cases.catalogue(plan.tasks_of(subject, about, plan.Limits(counts))).cases
+        limits = plan.Limits(counts, dtypes)
+        found = cases.catalogue(plan.tasks_of(subject, about, limits)).cases
         assert found
         for case in found:
             try:
@@ -84,6 +85,12 @@ def test_a_right_kernel_passes(first_fault, name):
 )
 def test_a_wrong_kernel_is_explained(first_fault, name, explanation):
     assert re.match(explanation, first_fault(f"{FAULTS}:{name}") or "it passed")
+
+
+def test_a_lost_rank_shows_among_many_in_bfloat16(first_fault):
+    limits = {"counts": [201], "dtypes": ["bfloat16"]}
+    assert first_fault(f"{FAULTS}:drops_the_odd_rank", **limits).startswith("ranks[")
+    assert first_fault(f"{FAULTS}:right_backwards", **limits) is None
 
 
 def test_every_rank_count_and_root_is_tried(first_fault):
