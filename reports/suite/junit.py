@@ -21,15 +21,25 @@ _TAGS: dict[Status, str] = {
     "unsupported": "skipped",
     "blocked": "skipped",
 }
+_NO_VERDICT = Result(
+    check="every case has a result",
+    clause="run",
+    subject="distcheck",
+    mode="eager",
+    status="crash",
+    reason="There is no verdict. The command's output says what was not checked.",
+)
+"""Stands for what an incomplete run lacks. A server would otherwise show that run as passed."""
 
 
 def render(run: Run) -> str:
     """Returns a document with a test suite for each subject and a test case for each case."""
     by_subject: dict[str, list[Result]] = defaultdict(list)
-    for result in run.results:
+    shown = [*run.results, _NO_VERDICT] if run.conforms and not run.complete else run.results
+    for result in shown:
         by_subject[result.subject].append(result)
 
-    root = Element("testsuites", name="distcheck", attrib=_totals(run.results))
+    root = Element("testsuites", name="distcheck", attrib=_totals(shown))
     del root.attrib["skipped"]  # Jenkins's schema allows it only on a suite.
     for subject, results in by_subject.items():
         suite = SubElement(root, "testsuite", name=printable(subject), attrib=_totals(results))

@@ -23,12 +23,17 @@ def test_another_order_is_wrong_unless_it_is_allowed(distcheck):
     assert "FAIL order" in done.out
     assert "rank 0, thread block 2, step 1 (line 13)" in done.out
     assert distcheck("kernels", "order.xml", "--allow", "order").code == 0
-    assert distcheck("kernels", "<b>race.xml", "--allow", "order").code == 1
+    done = distcheck(
+        "kernels", "<b>race.xml", "--allow", "order", "--json", "distcheck-results.json"
+    )
+    assert done.code == 1
+    assert done.run["results"][0]["repro"] == "distcheck kernels '<b>race.xml' --allow order"
 
 
 @pytest.mark.thorough
-def test_a_file_that_cannot_be_read_costs_the_others_nothing(distcheck):
-    done = distcheck("kernels", "broken.xml", "absent.xml", "right.xml")
+def test_a_file_that_cannot_be_read_costs_the_others_nothing(distcheck, tmp_path):
+    done = distcheck("kernels", "broken.xml", "absent.xml", "right.xml", "--junit", "j.xml")
+    assert "<error " in (tmp_path / "j.xml").read_text()
     refused(done, "broken.xml: it is not well-formed", "absent.xml: no such file")
     assert "Proven for every interleaving" in done.out
 

@@ -83,8 +83,17 @@ def test_any_text_gives_valid_xml():
 
 def test_a_stopped_run_says_so_beside_its_environment():
     run = minimal().model_copy(update={"complete": False})
-    properties = {p.get("name"): p.get("value") for p in parse(run).iter("property")}
+    properties = {p.get("name"): p.get("value") for p in parse(run)[0].iter("property")}
     assert properties == {"tensorflow": "2.22.0", "python": "3.11.7", "complete": "false"}
+
+
+def test_a_run_without_a_verdict_does_not_look_passed():
+    run = every_status()
+    passed = [result for result in run.results if result.status == "pass"]
+    root = parse(run.model_copy(update={"results": passed, "complete": False}))
+    assert root.get("errors") == "1"
+    assert "no verdict" in root.find(".//error").get("message")
+    assert parse(run.model_copy(update={"results": passed})).get("errors") == "0"
 
 
 def test_an_empty_run_has_no_suites():
