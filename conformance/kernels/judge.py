@@ -75,7 +75,7 @@ class Call:
 
     def _reduced(self, index: Array) -> dict[int, _Due]:
         ranks, rows, op = self.sample.ranks, list(self.columns), self.sample.op
-        # Adding a zero rounds nothing.
+        # Adding a zero rounds nothing, so the fullest column sets the bound of a sum.
         terms = np.count_nonzero(self.columns, axis=0).max(initial=1) if op == "sum" else ranks
         value, bound = exact(rows, op), error_bound(rows, op, depth=int(terms) - 1)
         if self.kernel.collective == "reduce_scatter":

@@ -109,6 +109,7 @@ def _standalone(subject: KernelSubject, case: KernelCase) -> str:
     inputs = "".join(f"    {_literal(array)},\n" for array in calls[0].originals)
     due = "".join({call.root: _due(call) for call in calls}.values())
     parts = [Address.of(part) for part in (standalone.become_a_rank, standalone.array, Watchdog)]
+    definitions, _ = bundle(Address.of(standalone.check), parts, main="watchdog.start()")
     return f'''\
 """{case.id}
 
@@ -116,11 +117,12 @@ def _standalone(subject: KernelSubject, case: KernelCase) -> str:
 Run it with Python. It starts the ranks, and exits 1 if one of them does not get what is due.
 """
 import ml_dtypes  # It gives NumPy the dtype bfloat16.
-{bundle(Address.of(standalone.check), parts, "watchdog.start()")[0]}
+{definitions}
 
 
 rank = become_a_rank({n}, {launcher!r})
 watchdog = Watchdog()
+watchdog.start()
 
 {_kernel(subject, task.collective)}
 
@@ -129,7 +131,7 @@ INPUTS = [
 DUE = {{  # For a root and a rank, its result and the error that is allowed.
 {due}}}
 
-watchdog.start()
+watchdog.start()  # The time that loading took does not count against the call.
 check(kernel, INPUTS[rank], {offered!r} | {{"rank": rank}}, DUE)
 '''
 
@@ -147,7 +149,7 @@ def _kernel(subject: KernelSubject, collective: str) -> str:
     if not name:
         spec = importlib.util.find_spec(origin)
         assert spec
-        _docstring, _, code = Path(str(spec.origin)).read_text("utf-8").partition("\n")
+        code = Path(str(spec.origin)).read_text("utf-8")
         return f"{code}\n\nstart()\nkernel = {collective}"
     folder, module = (
         (str(Path(origin).parent), Path(origin).stem)

@@ -76,8 +76,8 @@ class Sample:
             numbers = _ordinary(random, self.ranks, self.op)
             if dtype.kind == "c" and self.op == "prod":
                 numbers = numbers * math.sqrt(0.5)  # So that the modulus is near 1.
-            if self.op == "sum":
-                numbers = _with_few_terms(numbers, 2 ** (int(info.nmant) - 1))
+            if self.op == "sum" and self.layout != "one array on all ranks":
+                numbers = _with_few_terms(numbers, info)
             numbers = _NUMBERS[self.numbers](random, numbers, info)
             real: Array = numbers.astype("float32" if info.bits == 16 else info.dtype)
             return real.astype(info.dtype)
@@ -114,13 +114,16 @@ def _ordinary(random: Random, ranks: int, op: str) -> Array:
     return numbers
 
 
-def _with_few_terms(numbers: Array, most: int) -> Array:
-    """Zeroes all but `most` terms of each column, and keeps each rank's outlier.
+def _with_few_terms(numbers: Array, info: Any) -> Array:
+    """Sets terms to zero where a sum has so many that its error bound would hide a lost rank.
 
-    With more, the error bound of a 16-bit sum would be as large as that outlier.
+    Each column keeps a band of ranks, which starts at the one that is its outlier.
     """
-    ranks, columns = np.indices(numbers.shape)
-    return np.where((ranks - columns) % len(numbers) < min(most, len(numbers)), numbers, 0)
+    most = 2 ** (int(info.nmant) - 1)  # That many roundings lose about a quarter of the sum.
+    if len(numbers) <= most:
+        return numbers
+    row, column = np.indices(numbers.shape)
+    return np.where((row - column) % len(numbers) < most, numbers, 0)
 
 
 def _cancelling(random: Random, numbers: Array, info: Any) -> Array:

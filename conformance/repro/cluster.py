@@ -41,9 +41,10 @@ def become_a_launched_rank(launcher: list[str], ranks: list[Any], source: str) -
 
 
 def start_tasks(tasks: list[Any], ranks: int, launcher: list[str]) -> NoReturn:
-    """Runs this script for each task, and exits 0 if it holds on the last `ranks` of them.
+    """Runs this script for each task, and exits 0 if each of the ranks reports success.
 
-    Without a launcher, each process gets the number of its task as an argument.
+    The last `ranks` tasks are the ranks. Without a launcher, each process gets the number of its
+    task as an argument.
     """
     command = [*launcher, sys.executable, __file__]
     commands = [command] if launcher else [[*command, str(i)] for i in range(len(tasks))]
@@ -59,7 +60,7 @@ def start_tasks(tasks: list[Any], ranks: int, launcher: list[str]) -> NoReturn:
             for process in processes:
                 process.terminate()  # A launcher then ends its workers.
         has_held = len(list(Path(folder).glob("held-*"))) == ranks
-    sys.exit(0 if has_held else "Wrong. At least one rank has not passed.")
+    sys.exit(0 if has_held else f"Wrong. The exit codes are {codes}.")
 
 
 def report_success(rank: int) -> None:

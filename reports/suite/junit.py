@@ -22,7 +22,7 @@ _TAGS: dict[Status, str] = {
     "blocked": "skipped",
 }
 _NO_VERDICT = Result(
-    check="every case has a result",
+    check="the run has a verdict",
     clause="run",
     subject="distcheck",
     mode="eager",
