@@ -84,7 +84,7 @@ def test_equiv_offers_the_fix_and_then_confirms_it(distcheck):
     before, after = distcheck(*command), distcheck(*command, "--keras-fixes")
     assert (before.code, after.code) == (1, 0), after.out + after.err
     assert 'keras_fixes.apply("losses")' in before.out
-    assert "this is gone. What remains: nothing." in " ".join(before.out.split())
+    assert "With this change the program is equivalent." in " ".join(before.out.split())
     assert "the same on 2 replicas with the Keras fixes" in after.out
 
 
